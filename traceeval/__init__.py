@@ -1,0 +1,1 @@
+"""Latency tails, costs, versioned thresholds and reproducible eval exports from LLM traces."""

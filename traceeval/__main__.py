@@ -1,0 +1,3 @@
+from traceeval.cli import main
+
+main()

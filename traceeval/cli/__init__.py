@@ -1,0 +1,28 @@
+"""The `traceeval` command. Each module here adds commands that only call the package."""
+
+import importlib
+import os
+import pkgutil
+import sys
+
+from traceeval.cli.app import app
+from traceeval.errors import TraceevalError
+
+
+def main() -> None:
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    try:
+        app()
+    except BrokenPipeError:
+        # The reader (`head`, say) has what it wanted; keep Python from flushing into the closed pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except TraceevalError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename or 'A file operation failed'}: {error.strerror or error}.")
+
+
+def _fail(message: str) -> None:
+    print(f"traceeval: {message}", file=sys.stderr)
+    raise SystemExit(2)
