@@ -1,0 +1,1 @@
+"""A generated week of traces, and the whole job run on it."""
