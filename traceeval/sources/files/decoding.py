@@ -1,0 +1,229 @@
+"""Chunks as OTLP messages. Standard OTLP JSON is decoded directly; the rest is respelled first."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from traceeval.sources.files import chunks, jaeger, otlp
+from traceeval.sources.files.otlp import Request, Unreadable
+
+# Decoded JSON takes several times its size, so a larger document is decoded piece by piece.
+PIECE_BYTES = 4 * 2**20
+
+FORMATS = "OTLP JSON or protobuf, or Tempo's or Jaeger's JSON"
+NOT_TRACES = f"this is not trace data in a known format. Give {FORMATS}"
+# What a file holds besides spans is counted under these names.
+FOREIGN = "foreign"
+SIGNALS = {"resource_logs": "log", "resource_metrics": "metric", "resource_profiles": "profile"}
+UNKNOWN_FIELD = "unknown field"
+
+FIELDS = [field for kind in otlp.Message.__subclasses__() for field in msgspec.structs.fields(kind)]
+SPELLINGS = {field.encode_name.lower(): field.encode_name for field in FIELDS} | {
+    "batches": "resourceSpans",
+    "instrumentationlibraryspans": "scopeSpans",
+    "instrumentationlibrary": "scope",
+}
+UNREAD = {field.encode_name for field in FIELDS if field.type is Any} - {"attributes"}
+REQUEST_FIELDS = {field.encode_name for field in msgspec.structs.fields(Request)}
+# The answers of Jaeger's API, of its version 3, and of version 2 of Tempo's.
+ENVELOPES = ("data", "result", "trace")
+SPAN_HOLDERS = {"resourceSpans", "scopeSpans", "spans", *ENVELOPES}
+SPAN_KEYS = re.compile(rb'"(?:span_?id|traceid|resource_?spans)"\s*:', re.IGNORECASE)
+
+# Half a surrogate pair is what JavaScript leaves when it cuts a string; Python writes a bare NaN.
+SURROGATES = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F]..))")
+BARE_NAN = re.compile(rb'((?:ouble_?[vV]alue|"value)"\s*:\s*)(NaN|-?Infinity)')
+
+_standard = msgspec.json.Decoder(Request | list[Request], strict=False)
+_untyped = msgspec.json.Decoder(float_hook=Decimal)
+_raw = msgspec.json.Decoder(Raw)
+
+
+class Malformed(Unreadable):
+    def __init__(self, problem: str, lines_before: int) -> None:
+        super().__init__(problem)
+        self.lines_before = lines_before
+
+
+def decode(data: Any, skipped: Counter[str]) -> Iterator[list[Request]]:
+    """The requests in a chunk, a few megabytes at a time. What is not spans is counted in `skipped`."""
+    try:
+        for requests in _decode(data, skipped):
+            for request in requests:
+                if request.resource_logs or request.resource_metrics or request.resource_profiles:
+                    skipped.update(name for field, name in SIGNALS.items() if getattr(request, field))
+            yield requests
+    except msgspec.ValidationError as error:
+        problem = re.sub(r"\[\d+\]|\$\.?", "", str(error))[:300]
+        raise Unreadable(f"this is not valid trace data ({problem}). Correct it or export it again") from None
+    except UnicodeDecodeError:
+        raise Unreadable("the text is not UTF-8. Save the file as UTF-8") from None
+    except RecursionError:
+        raise Unreadable(otlp.TOO_DEEP) from None
+
+
+def _decode(data: Any, skipped: Counter[str]) -> Iterator[list[Request]]:
+    if chunks.is_protobuf(data):
+        from traceeval.sources.files import protobuf  # slow to import, and seldom needed
+
+        yield [protobuf.decode(bytes(data))]
+    elif len(data) <= PIECE_BYTES and (requests := _decode_standard(data)) is not None:
+        yield requests
+    else:
+        for value in json_values(data):
+            for piece, _ in split(value, PIECE_BYTES):
+                yield _decode_standard(piece) or list(_recognise(_untyped.decode(piece), skipped))
+
+
+def _decode_standard(data: Any) -> list[Request] | None:
+    try:
+        values = _standard.decode_lines(data)
+    except msgspec.DecodeError:
+        return None
+    return [request for value in values for request in (value if type(value) is list else [value])]
+
+
+def _recognise(document: Any, skipped: Counter[str]) -> Iterator[Request]:
+    members = document if isinstance(document, dict) else {}
+    if isinstance(document, list):
+        for item in document:
+            yield from _recognise(item, skipped)
+    elif document == {} or REQUEST_FIELDS.intersection(map(_spelling, members)):
+        yield msgspec.convert(_respelled(document, skipped), Request, strict=False)
+    elif jaeger.is_trace(members):
+        yield msgspec.convert(jaeger.to_otlp(members), Request, strict=False)
+    elif len(inside := [members[name] for name in ENVELOPES if members.get(name)]) == 1:
+        if _holds_spans(inside) and (members.get("errors") or members.get("status") == "PARTIAL"):
+            raise Unreadable("the server marked this download as incomplete. Download it again")
+        if _holds_spans({**members, **dict.fromkeys(ENVELOPES)}):
+            raise Unreadable(NOT_TRACES)
+        yield from _recognise(inside[0], skipped)
+    elif _holds_spans(document):
+        raise Unreadable(NOT_TRACES)
+    else:
+        skipped[FOREIGN] += 1
+
+
+def _holds_spans(value: Any) -> bool:
+    return bool(SPAN_KEYS.search(msgspec.json.encode(value)))
+
+
+@lru_cache(maxsize=1024)
+def _spelling(name: str) -> str | None:
+    return SPELLINGS.get(name.replace("_", "").lower())
+
+
+def _respelled(members: dict[str, Any], skipped: Counter[str]) -> dict[str, Any]:
+    """An object with OTLP's standard field names, and without nulls and unknown fields."""
+    standard: dict[str, Any] = {}
+    for name, value in members.items():
+        field = _spelling(name)
+        if value is None or value == []:
+            continue
+        if field is None:
+            if _holds_spans(value):
+                raise Unreadable("there are spans in a field that OTLP does not define. Export them as OTLP")
+            skipped[UNKNOWN_FIELD] += 1
+            continue
+        if field in standard:
+            raise Unreadable(f"{field} is given twice, in two spellings. Keep one")
+        kind = type(value)
+        if kind is dict and field not in UNREAD:
+            value = _respelled(value, skipped) if field != "attributes" else value
+        elif kind is list and field not in UNREAD:
+            value = [_respelled(item, skipped) if type(item) is dict else item for item in value]
+        elif kind is Decimal:
+            # A time written as 1.7e18 must not pass through a float.
+            value = int(value) if field.endswith("UnixNano") and 0 <= value < 2**64 else float(value)
+        standard[field] = value
+    return standard
+
+
+def json_values(text: Any) -> list[Raw]:
+    """The JSON values in a text, still undecoded."""
+    try:
+        return _raw.decode_lines(text)
+    except msgspec.DecodeError:
+        text = repaired(text)
+    try:
+        return _raw.decode_lines(text)
+    except msgspec.DecodeError as error:
+        raise _malformed(text, str(error)) from None
+
+
+def repaired(text: bytes) -> bytes:
+    """The same lines without byte order marks and the two slips that JSON writers commonly make."""
+    text = text.removeprefix(chunks.BOM).replace(b"\n" + chunks.BOM, b"\n")
+    text = SURROGATES.sub(lambda found: rb"\ufffd" if found[1] else found[0], text)
+    return BARE_NAN.sub(rb'\1"\2"', text)
+
+
+def _malformed(text: bytes, error: str) -> Malformed:
+    byte = re.search(r"\(byte (\d+)\)", error)
+    end = int(byte[1]) if byte else len(text.rstrip())
+    # In JSON lines, a cut line may only trip the decoder on a later one.
+    for line in re.finditer(rb'^\{"[^\n]*+(?=\n\s*+\{")', text, re.MULTILINE):
+        if line.start() > end:
+            break
+        try:
+            _raw.decode_lines(line[0])
+        except msgspec.DecodeError:
+            end = line.start()
+            break
+    if not re.match(rb"\s*[{\[]", text):
+        return Malformed(NOT_TRACES, text.count(b"\n", 0, end))
+    problem = (
+        "the JSON is malformed. Correct or remove the line"
+        if byte
+        else f"the JSON is cut short. {chunks.CUT}"
+    )
+    return Malformed(problem, text.count(b"\n", 0, end))
+
+
+def split(value: Any, size: int) -> Iterator[tuple[Any, Raw]]:
+    """A JSON document as documents of the same shape, each with about `size` bytes of its spans.
+
+    Beside each stands the first of the original text that only it holds.
+    """
+    opening = bytes(memoryview(value)[:1]) if len(value) > size else b""
+    if opening == b"[":
+        group: list[Raw] = []
+        held = 0
+        for item in msgspec.json.decode(value, type=list[Raw]):
+            if group and held + len(item) > size:
+                yield msgspec.json.encode(group), group[0]
+                group, held = [], 0
+            if len(item) > size:
+                yield from ((b"[%b]" % piece, first) for piece, first in split(item, size))
+            else:
+                group.append(item)
+                held += len(item)
+        if group:
+            yield msgspec.json.encode(group), group[0]
+        return
+    members = msgspec.json.decode(value, type=dict[str, Raw]) if opening == b"{" else {}
+    holders = [name for name in members if (_spelling(name) or name) in SPAN_HOLDERS]
+    if len(holders) != 1:
+        yield value, value
+        return
+    for piece, first in split(members[holders[0]], size):
+        yield msgspec.json.encode({**members, holders[0]: Raw(piece)}), first
+
+
+def lines_before_fault(text: bytes, has_fault: Callable[[Any], bool]) -> int:
+    """How many lines precede the smallest piece of a JSON text that still has the fault."""
+    first: Any = b""
+    # Text that is not JSON, or too deep to split, has no smaller piece to blame.
+    with suppress(StopIteration, Malformed, RecursionError, UnicodeDecodeError):
+        text = repaired(text)
+        culprit = first = next(filter(has_fault, json_values(text)))
+        for size in (PIECE_BYTES, 2**16, 0):
+            culprit, first = next(found for found in split(culprit, size) if has_fault(found[0]))
+    return text.count(b"\n", 0, max(text.find(first), 0))

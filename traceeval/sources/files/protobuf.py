@@ -1,0 +1,81 @@
+"""OTLP protobuf as the same messages that OTLP JSON gives."""
+
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+from traceeval.sources.files import otlp
+
+
+def decode(data: bytes) -> otlp.Request:
+    traces = _parse(TracesData, data)
+    groups = traces.resource_spans if traces else ()
+    # A message does not say which signal it holds, but only a span has a fixed64 in field 7.
+    if not any(span.start_time_unix_nano for g in groups for scope in g.scope_spans for span in scope.spans):
+        if _is_wholly(LogsData, data):
+            return otlp.Request(resource_logs=True)
+        if _is_wholly(MetricsData, data):
+            return otlp.Request(resource_metrics=True)
+    if not groups:
+        raise otlp.Unreadable(
+            "this is not OTLP protobuf, or it is damaged or nested over 100 messages deep. Export it again"
+        )
+    return otlp.Request(tuple(map(_resource_spans, groups)))
+
+
+def _parse(signal: Any, data: bytes) -> Any:
+    try:
+        return signal.FromString(data)
+    except DecodeError:
+        return None
+
+
+def _is_wholly(signal: Any, data: bytes) -> bool:
+    if (message := _parse(signal, data)) is None:
+        return False
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    return message.ByteSize() == size
+
+
+def _resource_spans(group: Any) -> otlp.ResourceSpans:
+    scopes = [
+        otlp.ScopeSpans(otlp.Scope(scope.scope.name), tuple(map(_span, scope.spans)))
+        for scope in group.scope_spans
+    ]
+    return otlp.ResourceSpans(otlp.Resource(_pairs(group.resource.attributes)), tuple(scopes))
+
+
+def _span(span: Any) -> otlp.Span:
+    events = [otlp.Event(e.time_unix_nano, e.name, _pairs(e.attributes)) for e in span.events]
+    return otlp.Span(
+        trace_id=span.trace_id.hex(),
+        span_id=span.span_id.hex(),
+        parent_span_id=span.parent_span_id.hex(),
+        name=span.name,
+        kind=span.kind,
+        start_time_unix_nano=span.start_time_unix_nano,
+        end_time_unix_nano=span.end_time_unix_nano,
+        attributes=_pairs(span.attributes),
+        status=otlp.Status(span.status.code, span.status.message),
+        events=tuple(events),
+        trace_state=span.trace_state,
+    )
+
+
+def _pairs(pairs: Any) -> tuple[otlp.KeyValue, ...]:
+    return tuple([otlp.KeyValue(pair.key, _value(pair.value)) for pair in pairs])
+
+
+def _value(value: Any) -> otlp.AnyValue:
+    field = value.WhichOneof("value")
+    if field == "array_value":
+        return otlp.AnyValue(array_value=otlp.ArrayValue(tuple(map(_value, value.array_value.values))))
+    if field == "kvlist_value":
+        return otlp.AnyValue(kvlist_value=otlp.KeyValueList(_pairs(value.kvlist_value.values)))
+    if field in otlp.AnyValue.__struct_fields__:
+        return otlp.AnyValue(**{field: getattr(value, field)})
+    return otlp.AnyValue()

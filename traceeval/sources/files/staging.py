@@ -1,0 +1,272 @@
+"""Trace files staged as Parquet without their content, and the content of chosen traces read back."""
+
+import hashlib
+import heapq
+import json
+import os
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import chain, groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from filelock import FileLock
+
+from traceeval import disk
+from traceeval.errors import TraceevalError
+from traceeval.progress import progress
+from traceeval.sources.files import chunks, decoding
+from traceeval.sources.files.columns import SCHEMA, Content
+from traceeval.sources.files.finding import left_out
+from traceeval.sources.files.reading import Reader
+
+LARGE_FILE_BYTES = 8 * 2**20  # staged alone
+PART_BYTES = 32 * 2**20  # of smaller files staged together, on average
+FILE_OVERHEAD_BYTES = 2**14
+SORT_BYTES = 32 * 2**20
+ROW_GROUP_ROWS = 2**15
+HELD_BYTES = 128 * 2**20  # of traces whose last span is still to be read
+TABLE_BYTES = 16 * 2**20
+
+# Where each span came from, so that its content can be read again.
+PLACE = ["ChunkFile", "ChunkOffset", "ChunkSize"]
+STAGED_SCHEMA = pa.schema([*SCHEMA, *(pa.field(name, pa.int64(), nullable=False) for name in PLACE)])
+
+
+class Staged(NamedTuple):
+    parquet: list[Path]
+    notes: list[str]
+    fingerprint: str
+
+
+class Receipt(msgspec.Struct):
+    """Kept beside a part: its own metadata when it was written, and what its files held besides spans."""
+
+    written: list[int]
+    skipped: dict[str, int]
+    without_spans: list[int]
+
+
+class Part(NamedTuple):
+    """One Parquet file and the trace files in it."""
+
+    parquet: Path
+    files: list[Path]
+    receipt: Receipt
+
+
+class TraceFiles:
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.paths = sorted({Path(path).absolute() for path in paths})
+
+    def stage(self, keep: frozenset[str], blanks: frozenset[str]) -> Staged:
+        """The files as Parquet, with values only for the keys in `keep`. Unchanged files are not read."""
+        parts = self._parts(keep, blanks)
+        without_spans = [part.files[at] for part in parts for at in part.receipt.without_spans]
+        skipped = sum((Counter(part.receipt.skipped) for part in parts), Counter())
+        notes = [
+            f"OTLP {signal} messages left out: {skipped[signal]:,}."
+            for signal in decoding.SIGNALS.values()
+            if skipped[signal]
+        ]
+        if unknown := skipped[decoding.UNKNOWN_FIELD]:
+            notes.append(f"Fields left out because OTLP does not define them: {unknown:,}.")
+        if len(without_spans) == len(self.paths):
+            names = ", ".join(map(str, self.paths[:5])) + (" and others" if self.paths[5:] else "")
+            raise TraceevalError(" ".join([f"No spans in {names}.", *notes, f"Give {decoding.FORMATS}."]))
+        parquet = [part.parquet for part in parts]
+        notes += left_out(without_spans, "with no spans")
+        return Staged(parquet, notes, _digest([path.name for path in parquet]))
+
+    def read_traces(
+        self, trace_ids: Collection[str], keep: frozenset[str], blanks: frozenset[str]
+    ) -> Iterator[pa.Table]:
+        """Every delivered span of these traces with its content. No trace is split between tables."""
+        parts = self._parts(keep, blanks)
+        files = [file for part in parts for file in part.files]
+        index = _index(parts, pa.array(list(trace_ids), pa.string()))
+        for spans in _passes(index):
+            expected = dict(zip(*_span_counts(spans), strict=True))
+            places = spans.group_by(PLACE).aggregate([]).sort_by([(name, "ascending") for name in PLACE])
+            reader = Reader(Content.of(keep, blanks, full=True), only=expected)
+            tables = (table for table, _, _ in reader.tables(_reread(files, places)))
+            yield from _whole_traces(tables, expected)
+
+    def _parts(self, keep: frozenset[str], blanks: frozenset[str]) -> list[Part]:
+        try:
+            metadata = {path: _metadata(path) for path in self.paths}
+            folder = disk.cache_folder() / "files"
+            folder.mkdir(exist_ok=True)
+            rules = _digest([_reader_code(), sorted(keep), sorted(blanks)])
+            parts = []
+            for files in progress(_groups(metadata), "Reading trace files", "part"):
+                name = _digest([rules, [(str(file), metadata[file]) for file in files]])
+                parts.append(_part(folder / f"{name}.parquet", files, Content.of(keep, blanks, full=False)))
+        except OSError as error:
+            raise TraceevalError(
+                f"{error.filename or 'The cache'} cannot be used: {error.strerror}. "
+                "Check the path, its rights and the free space; TRACEEVAL_CACHE moves the cache."
+            ) from None
+        return parts
+
+
+def _metadata(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+
+
+@cache
+def _reader_code() -> str:
+    return _digest([path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
+
+
+def _groups(metadata: dict[Path, list[int]]) -> list[list[Path]]:
+    """The files of each part. A file's own name and size decide whether a part ends with it,
+    so a new or changed file leaves all other parts as they are."""
+    large: list[list[Path]] = []
+    small: list[list[Path]] = [[]]
+    for path, (size, *_) in metadata.items():
+        if size >= LARGE_FILE_BYTES:
+            large.append([path])
+            continue
+        small[-1].append(path)
+        if zlib.crc32(os.fsencode(path)) % PART_BYTES < size + FILE_OVERHEAD_BYTES:
+            small.append([])
+    return sorted(filter(None, large + small))
+
+
+def _part(parquet: Path, files: list[Path], content: Content) -> Part:
+    receipt_path = parquet.with_suffix(".json")
+    with FileLock(parquet.with_suffix(".lock")):
+        with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+            receipt = msgspec.json.decode(receipt_path.read_bytes(), type=Receipt)
+            if receipt.written == _metadata(parquet):
+                return Part(parquet, files, receipt)
+        reader = Reader(content)
+        with disk.replacing(parquet) as partial:
+            _write(partial, _staged_tables(reader, files))
+            # Other JSON in a folder is left out, but among spans it may be a damaged line.
+            for file in files:
+                if file in reader.with_spans and reader.skipped[file][decoding.FOREIGN]:
+                    raise reader.foreign_line(file)
+        without_spans = [at for at, file in enumerate(files) if file not in reader.with_spans]
+        receipt = Receipt(_metadata(parquet), sum(reader.skipped.values(), Counter()), without_spans)
+        disk.write_text(receipt_path, msgspec.json.encode(receipt).decode())
+    return Part(parquet, files, receipt)
+
+
+def _staged_tables(reader: Reader, files: list[Path]) -> Iterator[pa.Table]:
+    numbers = {file: number for number, file in enumerate(files)}
+    source = progress(chain.from_iterable(map(chunks.read_chunks, files)), files[0].name, "chunk")
+    for table, sources, chunk_of in reader.tables(source):
+        places = np.array([(numbers[chunk.path], chunk.offset, len(chunk.data)) for chunk in sources])
+        yield pa.table([*table.columns, *places[chunk_of].T], schema=STAGED_SCHEMA)
+
+
+def _write(path: Path, tables: Iterable[pa.Table]) -> None:
+    with (
+        path.open("wb") as file,
+        pq.ParquetWriter(
+            file, STAGED_SCHEMA, write_statistics=["Timestamp"], write_page_checksum=True
+        ) as writer,
+    ):
+        for table in _joined(tables, SORT_BYTES):
+            # In order of time, so that a query for one day skips the other days' row groups.
+            writer.write_table(table.sort_by("Timestamp"), ROW_GROUP_ROWS)
+
+
+def _joined(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """The same rows in tables of about `size` bytes."""
+    held, held_bytes = [], 0
+    for table in tables:
+        held.append(table)
+        held_bytes += table.nbytes
+        if held_bytes >= size:
+            yield pa.concat_tables(held)
+            held, held_bytes = [], 0
+    if held:
+        yield pa.concat_tables(held)
+
+
+def _index(parts: list[Part], trace_ids: pa.Array) -> pa.Table:
+    """For these traces, the number and bytes of their spans in each chunk, in the order of reading."""
+    keys = ["TraceId", *PLACE]
+    found = []
+    files_before = 0
+    for part in parts:
+        with part.parquet.open("rb") as file:
+            # Each look-up hashes all the ids anew, so it takes at least as many rows.
+            rows = max(2**18, len(trace_ids))
+            for batch in pq.ParquetFile(file).iter_batches(rows, columns=[*keys, "SpanBytes"]):
+                spans = pa.table(batch.filter(pc.is_in(batch["TraceId"], trace_ids)))
+                spans = spans.set_column(1, "ChunkFile", pc.add(spans["ChunkFile"], files_before))
+                found.append(spans.group_by(keys).aggregate([("SpanBytes", "sum"), ([], "count_all")]))
+        files_before += len(part.files)
+    return pa.concat_tables(found).sort_by([(name, "ascending") for name in PLACE]) if found else pa.table({})
+
+
+def _passes(index: pa.Table) -> Iterator[pa.Table]:
+    """The index in shares, each of which can be read in one pass with at most HELD_BYTES waiting.
+
+    One pass is enough unless many traces begin in one file and end in another.
+    """
+    while len(index):
+        numbered = index.append_column("row", pa.array(np.arange(len(index))))
+        extents = numbered.group_by("TraceId").aggregate(
+            [("row", "min"), ("row", "max"), ("SpanBytes_sum", "sum")]
+        )
+        extents = extents.sort_by("row_min")
+        waiting: list[tuple[int, int]] = []
+        held, taken = 0, []
+        for first, last, size in zip(*(column.to_numpy() for column in extents.columns[1:]), strict=True):
+            while waiting and waiting[0][0] < first:
+                held -= heapq.heappop(waiting)[1]
+            taken.append(not waiting or bool(held + size <= HELD_BYTES))
+            if taken[-1]:
+                heapq.heappush(waiting, (last, size))
+                held += size
+        now = pc.is_in(index["TraceId"], extents["TraceId"].filter(taken).combine_chunks())
+        yield index.filter(now)
+        index = index.filter(pc.invert(now))
+
+
+def _span_counts(index: pa.Table) -> tuple[list[str], list[int]]:
+    counts = index.group_by("TraceId").aggregate([("count_all", "sum")])
+    return counts["TraceId"].to_pylist(), counts["count_all_sum"].to_pylist()
+
+
+def _reread(files: list[Path], places: pa.Table) -> Iterator[chunks.Chunk]:
+    rows = zip(*(places[name].to_pylist() for name in PLACE), strict=True)
+    for number, group in groupby(rows, key=lambda row: row[0]):
+        yield from chunks.reread_chunks(files[number], (row[1:] for row in group))
+
+
+def _whole_traces(tables: Iterable[pa.Table], expected: dict[str, int]) -> Iterator[pa.Table]:
+    """Rows regrouped so that a trace leaves only when all its `expected` spans have come."""
+    missing = dict(expected)
+    held = SCHEMA.empty_table()
+    for table in _joined(tables, TABLE_BYTES):
+        whole = []
+        for trace_id, count in Counter(table["TraceId"].to_pylist()).items():
+            missing[trace_id] -= count
+            if not missing[trace_id]:
+                whole.append(trace_id)
+        held = pa.concat_tables([held, table])
+        if whole:
+            is_whole = pc.is_in(held["TraceId"], pa.array(whole))
+            yield held.filter(is_whole)
+            held = held.filter(pc.invert(is_whole))
+    if any(missing.values()):
+        raise TraceevalError("The trace files changed while they were being read. Run the step again.")
