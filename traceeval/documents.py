@@ -4,7 +4,9 @@ import difflib
 import hashlib
 import io
 import json
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +23,7 @@ from traceeval.errors import TraceevalError
 
 MAX_DOCUMENT_BYTES = 20 * 2**20
 MAX_DOCUMENT_VALUES = 2_000_000
+MAX_NUMBER_DIGITS = 400
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -31,12 +34,19 @@ class Document(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
+def _decimal(text: str) -> Decimal:
+    number = Decimal(text)
+    if abs(number.adjusted()) > MAX_NUMBER_DIGITS:  # hashes spell a number out in full
+        raise ValueError("number out of range")
+    return number
+
+
 class _Constructor(SafeConstructor):
     """Reads fractions as exact decimals and leaves times as text for the models to parse."""
 
     def construct_decimal(self, node: ScalarNode) -> Decimal | float:
         try:
-            return Decimal(node.value)
+            return _decimal(node.value)
         except InvalidOperation:  # .inf and .nan
             return self.construct_yaml_float(node)
 
@@ -62,7 +72,33 @@ def plain_decimal(value: Decimal) -> str:
     return "0" if value == 0 else text.rstrip("0").rstrip(".") if "." in text else text
 
 
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        raise ValueError("repeated key")
+    return mapping
+
+
+def _not_yaml(word: str) -> None:
+    raise ValueError(f"{word} is text in YAML")
+
+
 def parse_yaml(content: str | bytes, origin: str) -> dict[str, Any]:
+    # A large generated document, such as a price table, is comment lines and then JSON. That is YAML too,
+    # but `json` reads it some hundred times faster.
+    with suppress(ValueError, ArithmeticError, RecursionError):
+        text = content.decode("utf-8-sig") if isinstance(content, bytes) else content
+        if start := re.match(r"(?:#[^\r\n]*|\s)*+(?=\{)", text):
+            return json.loads(
+                text[start.end() :],
+                parse_float=_decimal,
+                parse_constant=_not_yaml,
+                object_pairs_hook=_unique_keys,
+            )
+    return _parse_any_yaml(content, origin)
+
+
+def _parse_any_yaml(content: str | bytes, origin: str) -> dict[str, Any]:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
@@ -75,6 +111,8 @@ def parse_yaml(content: str | bytes, origin: str) -> dict[str, Any]:
         raise TraceevalError(f"{origin}, line {mark.line + 1}: {problem}. {remedy}") from None
     except (YAMLError, RecursionError):
         raise TraceevalError(f"{origin} is not readable YAML. Save it as UTF-8 text.") from None
+    except (ValueError, KeyError, TypeError):
+        raise TraceevalError(f"{origin} has a number, tag or key that cannot be read. Quote it.") from None
     if not isinstance(data, dict):
         raise TraceevalError(f"{origin} must hold `key: value` lines, but is empty or something else.")
     _refuse_alias_bomb(data, origin)

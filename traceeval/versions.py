@@ -36,6 +36,15 @@ def read_lock(root: Path) -> dict[str, str]:
     return read_yaml(lock) if lock.exists() else {}
 
 
+def _file_sha256(path: Path) -> str:
+    try:
+        return content_sha256(read_yaml(path))
+    except TypeError:  # keys of mixed types cannot be sorted, and tagged values have no JSON form
+        raise TraceevalError(
+            f"{path} has a key that is not text, or a `!!` tag. Quote or remove it."
+        ) from None
+
+
 def latest_version(root: Path, name: str, folder: str = "") -> int:
     """The highest N of `<folder>/<name>-vN.yml` on disk or in the lock; 0 if there is none."""
     locked = (root / relative for relative in read_lock(root))
@@ -56,20 +65,30 @@ def publish(root: Path, relative: str, text: str) -> Path:
     digest = content_sha256(parse_yaml(text, str(path)))
     with exclusively(root):
         locked = read_lock(root)
-        on_disk = content_sha256(read_yaml(path)) if path.exists() else digest
+        on_disk = _file_sha256(path) if path.exists() else digest
         if {on_disk, locked.get(relative, digest)} != {digest}:
             raise TraceevalError(f"{path} already exists with other content. Save this as a new version.")
         if not path.exists():
             write_text(path, text)
-        entries = dict(sorted({**locked, relative: digest}.items()))
+        return lock(root, relative)
+
+
+def lock(root: Path, relative: str) -> Path:
+    """Publish a file that is already in place. A hash that the lock holds is never replaced."""
+    path = root / relative
+    with exclusively(root):
+        entries = dict(sorted({relative: _file_sha256(path), **read_lock(root)}.items()))
         write_text(root / LOCK_NAME, "# Hashes of published versions. Commit this file.\n" + to_yaml(entries))
     return path
 
 
-def refuse_edited(path: Path, root: Path) -> None:
-    """Stop if `path` is a published version of `root` that no longer says what was published."""
+def refuse_edited(path: Path, root: Path, digest: str | None = None) -> None:
+    """Stop if `path` is a published version of `root` that no longer says what was published.
+
+    A caller that has read the file can pass its `content_sha256` as `digest`.
+    """
     locked = read_lock(root).get(path.relative_to(root).as_posix())
-    if locked not in (None, content_sha256(read_yaml(path))):
+    if locked is not None and locked != (digest or _file_sha256(path)):
         raise TraceevalError(
             f"{path} was edited after it was published. Restore it, and save the change as the next version."
         )
