@@ -1,6 +1,7 @@
 """Trace files as rows of the collector's `otel_traces` table.
 
-finding -> chunks (bytes) -> decoding (OTLP, via jaeger or protobuf) -> columns (Arrow) -> staging (Parquet)
+Data moves through finding, chunks, decoding (with jaeger and protobuf), flattening and columns.
+`reading` drives these steps, and `staging` keeps their result as Parquet.
 """
 
 from traceeval.sources.files.finding import FoundFiles, find_files

@@ -36,7 +36,6 @@ BETWEEN_VALUES = re.compile(rb"[}\]][ \t\r]*+\n\s*+(?=(?:\xef\xbb\xbf)?[{\[])")
 class Chunk(NamedTuple):
     """Whole JSON values, or one length-prefixed message. `offset` counts after decompression."""
 
-    path: Path
     offset: int
     data: bytes
 
@@ -55,7 +54,7 @@ def is_framed(head: bytes) -> bool:
 def opened(path: Path) -> Iterator[Any]:
     """The file's bytes, decompressed if need be. The content decides, as names are often wrong."""
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=HEAD_BYTES) as file:
             magic = file.peek(4)
             decompress: Any = (
                 gzip.open if magic.startswith(GZIP) else zstd.open if ZSTD.match(magic) else None
@@ -80,7 +79,7 @@ def reread_chunks(path: Path, places: Iterable[tuple[int, int]]) -> Iterator[Chu
     with opened(path) as stream:
         for offset, size in places:
             stream.seek(offset)
-            yield Chunk(path, offset, stream.read(size))
+            yield Chunk(offset, stream.read(size))
 
 
 def unpacked(data: bytes) -> bytes:
@@ -127,10 +126,10 @@ def _values(path: Path, stream: Any, binary: bool) -> Iterator[Chunk]:
             end = gap.end()
             rest = buffer[end:]
             del buffer[end:]
-            yield Chunk(path, offset, buffer)
+            yield Chunk(offset, buffer)
             offset, buffer = offset + end, rest
     if buffer:
-        yield Chunk(path, offset, buffer)
+        yield Chunk(offset, buffer)
 
 
 def _frames(path: Path, stream: Any) -> Iterator[Chunk]:
@@ -141,7 +140,7 @@ def _frames(path: Path, stream: Any) -> Iterator[Chunk]:
         data = stream.read(size)
         if len(prefix) < 4 or len(data) < size:
             raise refusal(path, offset, f"the file is cut short. {CUT}")
-        yield Chunk(path, offset, data)
+        yield Chunk(offset, data)
 
 
 def _too_large() -> str:

@@ -52,14 +52,14 @@ class Malformed(Unreadable):
         self.lines_before = lines_before
 
 
-def decode(data: Any, skipped: Counter[str]) -> Iterator[list[Request]]:
-    """The requests in a chunk, a few megabytes at a time. What is not spans is counted in `skipped`."""
+def decode(data: Any, skipped: Counter[str]) -> Iterator[tuple[list[Request], int]]:
+    """A chunk's requests, a few megabytes at a time, and their size. `skipped` counts all but spans."""
     try:
-        for requests in _decode(data, skipped):
+        for requests, size in _decode(chunks.unpacked(data), skipped):
             for request in requests:
                 if request.resource_logs or request.resource_metrics or request.resource_profiles:
                     skipped.update(name for field, name in SIGNALS.items() if getattr(request, field))
-            yield requests
+            yield requests, size
     except msgspec.ValidationError as error:
         problem = re.sub(r"\[\d+\]|\$\.?", "", str(error))[:300]
         raise Unreadable(f"this is not valid trace data ({problem}). Correct it or export it again") from None
@@ -69,17 +69,17 @@ def decode(data: Any, skipped: Counter[str]) -> Iterator[list[Request]]:
         raise Unreadable(otlp.TOO_DEEP) from None
 
 
-def _decode(data: Any, skipped: Counter[str]) -> Iterator[list[Request]]:
+def _decode(data: Any, skipped: Counter[str]) -> Iterator[tuple[list[Request], int]]:
     if chunks.is_protobuf(data):
         from traceeval.sources.files import protobuf  # slow to import, and seldom needed
 
-        yield [protobuf.decode(bytes(data))]
+        yield [protobuf.decode(bytes(data))], len(data)
     elif len(data) <= PIECE_BYTES and (requests := _decode_standard(data)) is not None:
-        yield requests
+        yield requests, len(data)
     else:
         for value in json_values(data):
             for piece, _ in split(value, PIECE_BYTES):
-                yield _decode_standard(piece) or list(_recognise(_untyped.decode(piece), skipped))
+                yield _decode_standard(piece) or list(_recognise(_untyped.decode(piece), skipped)), len(piece)
 
 
 def _decode_standard(data: Any) -> list[Request] | None:
@@ -87,7 +87,7 @@ def _decode_standard(data: Any) -> list[Request] | None:
         values = _standard.decode_lines(data)
     except msgspec.DecodeError:
         return None
-    return [request for value in values for request in (value if type(value) is list else [value])]
+    return [request for value in values for request in (value if isinstance(value, list) else [value])]
 
 
 def _recognise(document: Any, skipped: Counter[str]) -> Iterator[Request]:
@@ -217,8 +217,14 @@ def split(value: Any, size: int) -> Iterator[tuple[Any, Raw]]:
         yield msgspec.json.encode({**members, holders[0]: Raw(piece)}), first
 
 
-def lines_before_fault(text: bytes, has_fault: Callable[[Any], bool]) -> int:
-    """How many lines precede the smallest piece of a JSON text that still has the fault."""
+def lines_before(problem: Unreadable, text: bytes, fault: Callable[[bytes], Unreadable | None]) -> int:
+    """How many lines precede the smallest piece of a JSON text in which `fault` finds this problem."""
+    if isinstance(problem, Malformed):
+        return problem.lines_before
+
+    def has_fault(piece: Any) -> bool:
+        return str(fault(bytes(piece))) == str(problem)
+
     first: Any = b""
     # Text that is not JSON, or too deep to split, has no smaller piece to blame.
     with suppress(StopIteration, Malformed, RecursionError, UnicodeDecodeError):

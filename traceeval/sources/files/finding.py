@@ -3,8 +3,8 @@
 import glob
 import os
 import re
-import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,20 +33,26 @@ def find_files(location: str) -> FoundFiles:
         matches = [path] if exists else [Path(match) for match in _glob(str(path) if location else "")]
         if not matches:
             raise TraceevalError(f"No file, folder or match for '{location}'. Check the path.")
-        hidden: list[Path] = []
-        seen: set[tuple[int, int]] = set()
-        files = sorted(file for match in sorted(matches) for file in _walk(match, seen, hidden))
+        walk = _Walk()
+        for match in matches:
+            walk.take(match, match.is_dir(), match.is_file())
     except OSError as error:
         raise TraceevalError(
             f"{error.filename} cannot be read: {error.strerror}. Check the path and rights."
         ) from None
-    paths = [file for file in files if _is_data(file)]
-    notes = left_out(sorted(set(files) - set(paths)), "with no traces") + left_out(hidden, "hidden")
+    paths = in_order(walk.data)
+    notes = left_out(in_order(walk.other), "not trace files") + left_out(in_order(walk.hidden), "hidden")
     if not paths:
         raise TraceevalError(
             " ".join([f"No trace files in '{location}'.", *notes, f"Give {decoding.FORMATS}."])
         )
     return FoundFiles(paths, notes)
+
+
+def in_order(paths: Iterable[Path]) -> list[Path]:
+    """As `sorted(set(paths))`, which is several times slower."""
+    by_parts = {path.parts: path for path in paths}
+    return [by_parts[parts] for parts in sorted(by_parts)]
 
 
 def left_out(paths: Sequence[Path], reason: str) -> list[str]:
@@ -55,30 +61,30 @@ def left_out(paths: Sequence[Path], reason: str) -> list[str]:
 
 
 def _glob(pattern: str) -> list[str]:
-    return glob.glob(pattern, recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
+    return sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 - Path.glob takes no absolute pattern
 
 
-def _walk(path: Path, seen: set[tuple[int, int]], hidden: list[Path]) -> Iterator[Path]:
-    """Every file at or below a path. What links lead to twice is taken once, which also ends loops."""
-    status = path.stat()
-    identity = (status.st_dev, status.st_ino)
-    if status.st_ino and identity in seen:
-        return
-    seen.add(identity)
-    if not stat.S_ISDIR(status.st_mode):
-        yield path
-    elif not path.samefile(cache_folder()):
-        for entry in sorted(path.iterdir()):
-            if not entry.name.startswith("."):
-                yield from _walk(entry, seen, hidden)
-            elif entry.name != ".traceeval":
-                hidden.append(entry)
+class _Walk:
+    def __init__(self) -> None:
+        self.data: list[Path] = []
+        self.other: list[Path] = []
+        self.hidden: list[Path] = []
+        self.entered = {cache_folder().resolve()}
+
+    def take(self, path: Path, is_folder: bool, is_file: bool) -> None:
+        if not is_folder:
+            (self.data if is_file and _is_data(path) else self.other).append(path)
+        elif path.resolve() not in self.entered:  # links may form a loop
+            self.entered.add(path.resolve())
+            for entry in sorted(os.scandir(path), key=attrgetter("name")):
+                if not entry.name.startswith("."):
+                    self.take(path / entry.name, entry.is_dir(), entry.is_file())
+                elif entry.name != ".traceeval":
+                    self.hidden.append(path / entry.name)
 
 
 def _is_data(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    if path.suffix.lower() in TABLE_SUFFIXES or TRACE_NAME.search(path.name):
+    if TRACE_NAME.search(path.name) or path.suffix.lower() in TABLE_SUFFIXES:
         return True
     # The file exporter writes to any name it is given.
     with chunks.opened(path) as stream:

@@ -17,7 +17,7 @@ class Unreadable(Exception):
     """What is wrong and the remedy. The reader adds the file and line."""
 
 
-class Message(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
+class Message(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True, gc=False):
     """Unknown fields fail, so that another spelling is never taken for a missing field.
 
     Fields typed `Any` are part of OTLP but have no column.
@@ -36,7 +36,7 @@ class AnyValue(Message):
 
 class KeyValue(Message):
     key: str = ""
-    value: AnyValue = msgspec.field(default_factory=AnyValue)
+    value: AnyValue = AnyValue()
 
 
 class ArrayValue(Message):
@@ -54,7 +54,7 @@ class Event(Message):
     dropped_attributes_count: Any = None
 
 
-class Status(Message, frozen=True):
+class Status(Message):
     code: int | str = 0
     message: str = ""
 
@@ -78,7 +78,7 @@ class Span(Message):
     dropped_links_count: Any = None
 
 
-class Scope(Message, frozen=True):
+class Scope(Message):
     name: str = ""
     version: Any = None
     attributes: Any = None
@@ -91,7 +91,7 @@ class ScopeSpans(Message):
     schema_url: Any = None
 
 
-class Resource(Message, frozen=True):
+class Resource(Message):
     attributes: tuple[KeyValue, ...] = ()
     dropped_attributes_count: Any = None
     entity_refs: Any = None
@@ -110,7 +110,7 @@ class Request(Message):
     resource_profiles: Any = None
 
 
-def as_text(value: AnyValue, depth: int = 0) -> tuple[str, str]:
+def as_text(value: AnyValue, depth: int = 0) -> tuple[str | None, str]:
     """A value's type and its text as the collector stores it (pcommon.Value.AsString)."""
     if value.int_value is not None:
         return "int", str(value.int_value)
@@ -125,7 +125,7 @@ def as_text(value: AnyValue, depth: int = 0) -> tuple[str, str]:
         return "map", "{" + ",".join([f"{_quoted(key)}:{members[key]}" for key in sorted(members)]) + "}"
     if value.bytes_value is not None:
         return "bytes", base64.b64encode(value.bytes_value).decode()
-    return "", ""
+    return None, ""
 
 
 def _json(value: AnyValue, depth: int) -> str:

@@ -1,90 +1,118 @@
-"""Chunks as tables of spans, or a refusal that names the file and line."""
+"""Files as tables of spans, or a refusal that names the file and line."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from traceeval.errors import TraceevalError
+from traceeval.progress import progress
 from traceeval.sources.files import chunks, decoding
 from traceeval.sources.files.chunks import Chunk
-from traceeval.sources.files.columns import Content, to_table
+from traceeval.sources.files.columns import SCHEMA, Content, to_table
+from traceeval.sources.files.flattening import NUMBER, Flat, flatten
 from traceeval.sources.files.otlp import Request, Unreadable
 
-BATCH_BYTES = 4 * 2**20
+# Decoded objects are flattened while the processor's cache still holds them: twice as fast as later.
+FLATTEN_BYTES = 3 * 2**16
+TABLE_BYTES = 8 * 2**20
+
+# Where each span came from, so that its content can be read again.
+PLACE = ["ChunkFile", "ChunkOffset", "ChunkSize"]
+STAGED_SCHEMA = pa.schema([*SCHEMA, *(pa.field(name, NUMBER, nullable=False) for name in PLACE)])
+
+CHANGED = "The trace files changed while they were being read. Run the step again."
+
+Place = tuple[int, int, int]
 
 
 class Reader:
-    """Reads chunks, and counts for each file what it holds besides spans."""
+    """Reads some files, and counts what they hold besides spans."""
 
-    def __init__(self, content: Content, only: Container[str] | None = None) -> None:
+    def __init__(self, files: list[Path], content: Content, only: Container[str] | None = None) -> None:
+        self.files = files
         self.content = content
         self.only = only
-        self.skipped: defaultdict[Path, Counter[str]] = defaultdict(Counter)
-        self.with_spans: set[Path] = set()
+        self.skipped: Counter[str] = Counter()
+        self.without_spans: list[int] = []
+        self._foreign: dict[int, Place] = {}
 
-    def tables(self, source: Iterable[Chunk]) -> Iterator[tuple[pa.Table, list[Chunk], np.ndarray]]:
-        """Batches of spans, each with its chunks and every row's position among these."""
-        batch: list[tuple[Chunk, list[Request]]] = []
-        size = 0
-        for chunk in source:
-            for requests, weight in self._decoded(chunk):
-                batch.append((chunk, requests))
-                size += weight
-                if size >= BATCH_BYTES:
-                    yield self._table(batch)
-                    batch, size = [], 0
-        if batch:
-            yield self._table(batch)
+    def everything(self) -> Iterator[pa.Table]:
+        source = ((at, chunk) for at, file in enumerate(self.files) for chunk in chunks.read_chunks(file))
+        with_spans: set[int] = set()
+        for table in self._tables(progress(source, self.files[0].name, " chunks")):
+            with_spans.update(table["ChunkFile"].unique().to_pylist())
+            # A file of other JSON is left out, but among spans such a line may be a damaged one.
+            for at in sorted(with_spans & self._foreign.keys()):
+                raise self._refusal([self._foreign[at]], refuse_foreign=True)
+            yield table
+        self.without_spans = sorted(set(range(len(self.files))) - with_spans)
 
-    def _decoded(self, chunk: Chunk) -> Iterator[tuple[list[Request], int]]:
-        skipped = self.skipped[chunk.path]
+    def at(self, places: Iterable[Place]) -> Iterator[pa.Table]:
+        """The spans in these chunks, which must be in order."""
+        return self._tables(self._reread(places))
+
+    def _reread(self, places: Iterable[Place]) -> Iterator[tuple[int, Chunk]]:
+        for at, within in groupby(places, key=lambda place: place[0]):
+            for chunk in chunks.reread_chunks(self.files[at], (place[1:] for place in within)):
+                yield at, chunk
+
+    def _tables(self, source: Iterable[tuple[int, Chunk]]) -> Iterator[pa.Table]:
+        places: list[Place] = []
+        flats: list[Flat] = []
+        decoded: list[list[Request]] = []
+        to_flatten = to_join = 0
+        for place, requests, size in self._decoded(source):
+            places.append(place)
+            decoded.append(requests)
+            to_flatten += size
+            if to_flatten >= FLATTEN_BYTES:
+                flats.append(self._flat(decoded, places))
+                decoded, to_flatten, to_join = [], 0, to_join + to_flatten
+            if to_join >= TABLE_BYTES:
+                yield self._table(flats, places)
+                flats, places, to_join = [], [], 0
+        yield self._table([*flats, self._flat(decoded, places)], places)
+
+    def _decoded(self, source: Iterable[tuple[int, Chunk]]) -> Iterator[tuple[Place, list[Request], int]]:
+        for at, chunk in source:
+            place = (at, chunk.offset, len(chunk.data))
+            try:
+                for requests, size in decoding.decode(chunk.data, self.skipped):
+                    if self.skipped.pop(decoding.FOREIGN, 0):
+                        self._foreign.setdefault(at, place)
+                    yield place, requests, size
+            except Unreadable:
+                raise self._refusal([place]) from None
+
+    def _flat(self, decoded: list[list[Request]], places: list[Place]) -> Flat:
         try:
-            data = chunks.unpacked(chunk.data)
-            requests: list[Request] = []
-            for piece in decoding.decode(data, skipped):
-                if len(data) > decoding.PIECE_BYTES:
-                    yield piece, decoding.PIECE_BYTES
-                else:
-                    requests += piece
-            yield requests, len(data)
-        except Unreadable as problem:
-            raise self._refusal(chunk) or chunks.refusal(chunk.path, chunk.offset, problem) from None
-
-    def _table(self, batch: list[tuple[Chunk, list[Request]]]) -> tuple[pa.Table, list[Chunk], np.ndarray]:
-        sources = [chunk for chunk, _ in batch]
-        try:
-            table, request_of = to_table([r for _, some in batch for r in some], self.content, self.only)
+            return flatten(decoded, self.only)
         except Unreadable:
-            raise next(filter(None, map(self._refusal, sources))) from None
-        chunk_of = np.repeat(np.arange(len(batch)), [len(some) for _, some in batch])[request_of]
-        self.with_spans.update(sources[at].path for at in np.unique(chunk_of))
-        return table, sources, chunk_of
+            raise self._refusal(sorted(set(places[-len(decoded) :]))) from None
 
-    def foreign_line(self, path: Path) -> TraceevalError:
-        """The refusal of a file's first JSON value that is no telemetry."""
-        refusals = (self._refusal(chunk, refuse_foreign=True) for chunk in chunks.read_chunks(path))
-        return next(filter(None, refusals), TraceevalError(f"{path}: {decoding.NOT_TRACES}."))
+    def _table(self, flats: list[Flat], places: list[Place]) -> pa.Table:
+        table, chunk_of = to_table(flats, self.content)
+        origins = np.array(places, np.int64).reshape(-1, len(PLACE))[chunk_of]
+        return pa.table([*table.columns, *origins.T], schema=STAGED_SCHEMA)
 
-    def _refusal(self, chunk: Chunk, *, refuse_foreign: bool = False) -> TraceevalError | None:
-        """What is wrong with a chunk, if anything, traced to its line by trying ever smaller pieces."""
+    def _refusal(self, places: list[Place], *, refuse_foreign: bool = False) -> TraceevalError:
+        """The first fault in these chunks, traced to its line by trying ever smaller pieces."""
 
         def fault(data: bytes) -> Unreadable | None:
             skipped: Counter[str] = Counter()
             try:
-                for requests in decoding.decode(chunks.unpacked(data), skipped):
-                    to_table(requests, self.content)
+                for requests, _ in decoding.decode(data, skipped):
+                    flatten([requests])
             except Unreadable as problem:
-                return problem
+                return problem.with_traceback(None)
             return Unreadable(decoding.NOT_TRACES) if refuse_foreign and skipped[decoding.FOREIGN] else None
 
-        if (problem := fault(chunk.data)) is None:
-            return None
-        if isinstance(problem, decoding.Malformed):
-            return chunks.refusal(chunk.path, chunk.offset, problem, problem.lines_before)
-        lines = decoding.lines_before_fault(
-            chunk.data, lambda piece: str(fault(bytes(piece))) == str(problem)
-        )
-        return chunks.refusal(chunk.path, chunk.offset, problem, lines)
+        for at, chunk in self._reread(places):
+            if problem := fault(chunk.data):
+                lines = decoding.lines_before(problem, chunk.data, fault)
+                return chunks.refusal(self.files[at], chunk.offset, problem, lines)
+        return TraceevalError(CHANGED)

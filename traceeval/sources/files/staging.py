@@ -7,9 +7,9 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,22 +23,18 @@ from filelock import FileLock
 from traceeval import disk
 from traceeval.errors import TraceevalError
 from traceeval.progress import progress
-from traceeval.sources.files import chunks, decoding
+from traceeval.sources.files import decoding
 from traceeval.sources.files.columns import SCHEMA, Content
-from traceeval.sources.files.finding import left_out
-from traceeval.sources.files.reading import Reader
+from traceeval.sources.files.finding import in_order, left_out
+from traceeval.sources.files.reading import CHANGED, PLACE, STAGED_SCHEMA, Reader
 
 LARGE_FILE_BYTES = 8 * 2**20  # staged alone
 PART_BYTES = 32 * 2**20  # of smaller files staged together, on average
 FILE_OVERHEAD_BYTES = 2**14
-SORT_BYTES = 32 * 2**20
+SORT_BYTES = 16 * 2**20
 ROW_GROUP_ROWS = 2**15
 HELD_BYTES = 128 * 2**20  # of traces whose last span is still to be read
 TABLE_BYTES = 16 * 2**20
-
-# Where each span came from, so that its content can be read again.
-PLACE = ["ChunkFile", "ChunkOffset", "ChunkSize"]
-STAGED_SCHEMA = pa.schema([*SCHEMA, *(pa.field(name, pa.int64(), nullable=False) for name in PLACE)])
 
 
 class Staged(NamedTuple):
@@ -65,7 +61,7 @@ class Part(NamedTuple):
 
 class TraceFiles:
     def __init__(self, paths: Iterable[Path]) -> None:
-        self.paths = sorted({Path(path).absolute() for path in paths})
+        self.paths = in_order(path.absolute() for path in paths)
 
     def stage(self, keep: frozenset[str], blanks: frozenset[str]) -> Staged:
         """The files as Parquet, with values only for the keys in `keep`. Unchanged files are not read."""
@@ -96,19 +92,20 @@ class TraceFiles:
         for spans in _passes(index):
             expected = dict(zip(*_span_counts(spans), strict=True))
             places = spans.group_by(PLACE).aggregate([]).sort_by([(name, "ascending") for name in PLACE])
-            reader = Reader(Content.of(keep, blanks, full=True), only=expected)
-            tables = (table for table, _, _ in reader.tables(_reread(files, places)))
-            yield from _whole_traces(tables, expected)
+            rows = zip(*(places[name].to_pylist() for name in PLACE), strict=True)
+            tables = Reader(files, Content.of(keep, blanks, full=True), only=expected).at(rows)
+            yield from _whole_traces((table.select(SCHEMA.names) for table in tables), expected)
 
     def _parts(self, keep: frozenset[str], blanks: frozenset[str]) -> list[Part]:
         try:
-            metadata = {path: _metadata(path) for path in self.paths}
+            groups = _groups(self.paths)
             folder = disk.cache_folder() / "files"
             folder.mkdir(exist_ok=True)
             rules = _digest([_reader_code(), sorted(keep), sorted(blanks)])
             parts = []
-            for files in progress(_groups(metadata), "Reading trace files", "part"):
-                name = _digest([rules, [(str(file), metadata[file]) for file in files]])
+            for group in progress(groups, "Reading trace files", "part"):
+                name = _digest([rules, [(str(file), metadata) for file, metadata in group]])
+                files = [file for file, _ in group]
                 parts.append(_part(folder / f"{name}.parquet", files, Content.of(keep, blanks, full=False)))
         except OSError as error:
             raise TraceevalError(
@@ -132,16 +129,20 @@ def _reader_code() -> str:
     return _digest([path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
 
 
-def _groups(metadata: dict[Path, list[int]]) -> list[list[Path]]:
-    """The files of each part. A file's own name and size decide whether a part ends with it,
-    so a new or changed file leaves all other parts as they are."""
-    large: list[list[Path]] = []
-    small: list[list[Path]] = [[]]
-    for path, (size, *_) in metadata.items():
+def _groups(paths: list[Path]) -> list[list[tuple[Path, list[int]]]]:
+    """The files of each part, with their metadata.
+
+    A file's own name and size decide whether a part ends with it, so a new or changed file
+    leaves all other parts as they are.
+    """
+    large = []
+    small: list[list[tuple[Path, list[int]]]] = [[]]
+    for path in paths:
+        metadata = size, *_ = _metadata(path)
         if size >= LARGE_FILE_BYTES:
-            large.append([path])
+            large.append([(path, metadata)])
             continue
-        small[-1].append(path)
+        small[-1].append((path, metadata))
         if zlib.crc32(os.fsencode(path)) % PART_BYTES < size + FILE_OVERHEAD_BYTES:
             small.append([])
     return sorted(filter(None, large + small))
@@ -154,37 +155,31 @@ def _part(parquet: Path, files: list[Path], content: Content) -> Part:
             receipt = msgspec.json.decode(receipt_path.read_bytes(), type=Receipt)
             if receipt.written == _metadata(parquet):
                 return Part(parquet, files, receipt)
-        reader = Reader(content)
+        reader = Reader(files, content)
         with disk.replacing(parquet) as partial:
-            _write(partial, _staged_tables(reader, files))
-            # Other JSON in a folder is left out, but among spans it may be a damaged line.
-            for file in files:
-                if file in reader.with_spans and reader.skipped[file][decoding.FOREIGN]:
-                    raise reader.foreign_line(file)
-        without_spans = [at for at, file in enumerate(files) if file not in reader.with_spans]
-        receipt = Receipt(_metadata(parquet), sum(reader.skipped.values(), Counter()), without_spans)
+            _write(partial, reader.everything())
+        receipt = Receipt(_metadata(parquet), reader.skipped, reader.without_spans)
         disk.write_text(receipt_path, msgspec.json.encode(receipt).decode())
     return Part(parquet, files, receipt)
 
 
-def _staged_tables(reader: Reader, files: list[Path]) -> Iterator[pa.Table]:
-    numbers = {file: number for number, file in enumerate(files)}
-    source = progress(chain.from_iterable(map(chunks.read_chunks, files)), files[0].name, "chunk")
-    for table, sources, chunk_of in reader.tables(source):
-        places = np.array([(numbers[chunk.path], chunk.offset, len(chunk.data)) for chunk in sources])
-        yield pa.table([*table.columns, *places[chunk_of].T], schema=STAGED_SCHEMA)
-
-
 def _write(path: Path, tables: Iterable[pa.Table]) -> None:
     with (
-        path.open("wb") as file,
         pq.ParquetWriter(
-            file, STAGED_SCHEMA, write_statistics=["Timestamp"], write_page_checksum=True
+            path, STAGED_SCHEMA, write_statistics=["Timestamp"], write_page_checksum=True
         ) as writer,
+        ThreadPoolExecutor(1) as background,
     ):
-        for table in _joined(tables, SORT_BYTES):
+
+        def write(table: pa.Table) -> None:
             # In order of time, so that a query for one day skips the other days' row groups.
             writer.write_table(table.sort_by("Timestamp"), ROW_GROUP_ROWS)
+
+        writing = background.submit(lambda: None)
+        for table in _joined(tables, SORT_BYTES):
+            writing.result()
+            writing = background.submit(write, table)
+        writing.result()
 
 
 def _joined(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
@@ -247,12 +242,6 @@ def _span_counts(index: pa.Table) -> tuple[list[str], list[int]]:
     return counts["TraceId"].to_pylist(), counts["count_all_sum"].to_pylist()
 
 
-def _reread(files: list[Path], places: pa.Table) -> Iterator[chunks.Chunk]:
-    rows = zip(*(places[name].to_pylist() for name in PLACE), strict=True)
-    for number, group in groupby(rows, key=lambda row: row[0]):
-        yield from chunks.reread_chunks(files[number], (row[1:] for row in group))
-
-
 def _whole_traces(tables: Iterable[pa.Table], expected: dict[str, int]) -> Iterator[pa.Table]:
     """Rows regrouped so that a trace leaves only when all its `expected` spans have come."""
     missing = dict(expected)
@@ -269,4 +258,4 @@ def _whole_traces(tables: Iterable[pa.Table], expected: dict[str, int]) -> Itera
             yield held.filter(is_whole)
             held = held.filter(pc.invert(is_whole))
     if any(missing.values()):
-        raise TraceevalError("The trace files changed while they were being read. Run the step again.")
+        raise TraceevalError(CHANGED)

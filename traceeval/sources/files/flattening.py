@@ -1,0 +1,123 @@
+"""OTLP messages as flat arrays of checked, standard values. Every format passes through here."""
+
+import base64
+import re
+from collections.abc import Container, Sequence
+from functools import lru_cache
+from itertools import chain
+
+import pyarrow as pa
+
+from traceeval.sources.files import otlp
+from traceeval.sources.files.otlp import Unreadable
+
+TEXT = pa.string()
+NUMBER = pa.int64()
+TIME = pa.timestamp("ns", "UTC")
+
+# In the order of their numbers in OTLP.
+KINDS = ("Unspecified", "Internal", "Server", "Client", "Producer", "Consumer")
+STATUSES = ("Unset", "Ok", "Error")
+
+HEX_ID = re.compile(r"(?:0x)?([0-9a-fA-F]{32}|[0-9a-fA-F]{16}|0*)")
+BASE64_ID = {32: re.compile(r"[\w+/-]{22}==", re.ASCII), 16: re.compile(r"[\w+/-]{11}=", re.ASCII)}
+
+Flat = dict[str, pa.Array]
+
+
+def flatten(chunks: Sequence[Sequence[otlp.Request]], only: Container[str] | None = None) -> Flat:
+    """The spans of all traces, or of `only` these.
+
+    The array `owner.field` has an entry per owner. Where the field is a list, that is its length.
+    """
+    groups_of = [[group for request in chunk for group in request.resource_spans] for chunk in chunks]
+    groups = list(chain.from_iterable(groups_of))
+    scopes = [scope for group in groups for scope in group.scope_spans]
+    spans_of: list[Sequence[otlp.Span]] = [scope.spans for scope in scopes]
+    if only is not None:
+        spans_of = [[s for s in spans if _hex_id(s.trace_id, "traceId", 32) in only] for spans in spans_of]
+    spans = list(chain.from_iterable(spans_of))
+    events_of = [span.events for span in spans]
+    events = list(chain.from_iterable(events_of))
+    starts = [span.start_time_unix_nano for span in spans]
+    if not all(starts):
+        raise Unreadable("a span has no start time. Correct or remove it")
+    return {
+        "chunk.resources": _lengths(groups_of),
+        "resource.scopes": _lengths([group.scope_spans for group in groups]),
+        "scope.name": pa.array([scope.scope.name for scope in scopes], TEXT),
+        "scope.spans": _lengths(spans_of),
+        "span.trace_id": _ids([span.trace_id for span in spans], "traceId", 32),
+        "span.id": _ids([span.span_id for span in spans], "spanId", 16),
+        "span.parent": _ids([span.parent_span_id for span in spans], "parentSpanId", 16, optional=True),
+        "span.trace_state": pa.array([span.trace_state for span in spans], TEXT),
+        "span.name": pa.array([span.name for span in spans], TEXT),
+        "span.kind": _enum([span.kind for span in spans], KINDS, "kind", "SPAN_KIND_"),
+        "span.start": _times(starts),
+        "span.end": _times([span.end_time_unix_nano for span in spans]),
+        "span.status": _enum([span.status.code for span in spans], STATUSES, "status code", "STATUS_CODE_"),
+        "span.message": pa.array([span.status.message for span in spans], TEXT),
+        "span.events": _lengths(events_of),
+        "event.time": _times([event.time_unix_nano for event in events]),
+        "event.name": pa.array([event.name for event in events], TEXT),
+        **_attributes("resource", [group.resource.attributes for group in groups]),
+        **_attributes("span", [span.attributes for span in spans]),
+        **_attributes("event", [event.attributes for event in events]),
+    }
+
+
+def _attributes(owner: str, lists: list[tuple[otlp.KeyValue, ...]]) -> Flat:
+    pairs = list(chain.from_iterable(lists))
+    texts = [pair.value.string_value for pair in pairs]
+    types: list[str | None] = [None] * len(pairs)
+    for at in [at for at, text in enumerate(texts) if text is None]:
+        types[at], texts[at] = otlp.as_text(pairs[at].value)
+    return {
+        f"{owner}.attributes": _lengths(lists),
+        f"{owner}_attribute.key": pa.array([pair.key for pair in pairs], TEXT),
+        f"{owner}_attribute.value": pa.array(texts, TEXT),
+        f"{owner}_attribute.type": pa.array(types, TEXT),
+    }
+
+
+def _ids(ids: list[str], field: str, digits: int, *, optional: bool = False) -> pa.Array:
+    """Ids as lower-case hex. Most files have them so already, which is checked for all at once."""
+    is_hex = not "".join(ids).encode().translate(None, b"0123456789abcdef")
+    if not is_hex or set(map(len, ids)) - {digits, 0} or "0" * digits in ids:
+        ids = [_hex_id(spelled, field, digits) for spelled in ids]
+    if not optional and not all(ids):
+        raise Unreadable(f"a span's {field} is missing or all zeros. Correct or remove the span")
+    return pa.array(ids, TEXT)
+
+
+@lru_cache(maxsize=256)
+def _hex_id(spelled: str, field: str, digits: int) -> str:
+    if BASE64_ID[digits].fullmatch(spelled):
+        text = base64.urlsafe_b64decode(spelled).hex()
+    elif (found := HEX_ID.fullmatch(spelled)) and len(found[1].lstrip("0")) <= digits:
+        text = found[1].lower().lstrip("0").zfill(digits)
+    else:
+        raise Unreadable(
+            f"a span's {field} is neither {digits} hex digits nor their base64, as OTLP requires. "
+            "Write the ids in hex"
+        )
+    return text if text.strip("0") else ""
+
+
+def _enum(values: list[int | str], names: tuple[str, ...], field: str, prefix: str) -> pa.Array:
+    known = {"": names[0]} | {key: name for at, name in enumerate(names) for key in (str(at), name.upper())}
+    standard = {value: known.get(str(value).upper().removeprefix(prefix)) for value in set(values)}
+    if None in standard.values():
+        raise Unreadable(f"a span's {field} is none of {', '.join(names)} or their numbers. Correct it")
+    return pa.array([standard[value] for value in values], TEXT)
+
+
+def _times(nanoseconds: list[int]) -> pa.Array:
+    try:
+        return pa.array(nanoseconds, NUMBER)
+    except OverflowError:
+        raise Unreadable("a time lies after the year 2262. Correct or remove the span") from None
+
+
+def _lengths(lists: Sequence[Sequence[object]]) -> pa.Array:
+    return pa.array(list(map(len, lists)), NUMBER)
