@@ -31,6 +31,7 @@ CUT = "If it is still being written, read a finished copy; otherwise copy or exp
 
 # Inside a JSON value a comma would stand here, so this is always the gap between two values.
 BETWEEN_VALUES = re.compile(rb"[}\]][ \t\r]*+\n\s*+(?=(?:\xef\xbb\xbf)?[{\[])")
+GAP_BYTES = 8  # how much of such a gap may lie on each side of its newline
 
 
 class Chunk(NamedTuple):
@@ -114,13 +115,14 @@ def refusal(path: Path, offset: int, problem: object, lines_further: int = 0) ->
 
 def _values(path: Path, stream: Any, binary: bool) -> Iterator[Chunk]:
     offset = 0
-    buffer: Any = bytearray(stream.read(CHUNK_BYTES))
+    buffer: Any = bytearray()
     while block := stream.read(CHUNK_BYTES):
-        newline = block.find(b"\n")
-        start = max(len(buffer) + newline - 16, 0)
+        start = max(len(buffer) - GAP_BYTES, 0)
         buffer += block
-        gap = None if binary or newline < 0 else BETWEEN_VALUES.search(buffer, start)
-        if (gap.start() if gap else len(buffer)) > MAX_MESSAGE_BYTES + 2 * CHUNK_BYTES:
+        gap = None
+        if not binary and (newline := buffer.rfind(b"\n", start, -GAP_BYTES)) >= 0:
+            gap = BETWEEN_VALUES.search(buffer, newline - GAP_BYTES) or BETWEEN_VALUES.search(buffer, start)
+        if not gap and len(buffer) > MAX_MESSAGE_BYTES:
             raise refusal(path, offset, _too_large())
         if gap:
             end = gap.end()

@@ -15,7 +15,8 @@ from traceeval.sources.files import chunks, jaeger, otlp
 from traceeval.sources.files.otlp import Request, Unreadable
 
 # Decoded JSON takes several times its size, so a larger document is decoded piece by piece.
-PIECE_BYTES = 4 * 2**20
+PIECE_BYTES = 2**20
+MAX_PIECE_BYTES = 128 * 2**20
 
 FORMATS = "OTLP JSON or protobuf, or Tempo's or Jaeger's JSON"
 NOT_TRACES = f"this is not trace data in a known format. Give {FORMATS}"
@@ -53,7 +54,7 @@ class Malformed(Unreadable):
 
 
 def decode(data: Any, skipped: Counter[str]) -> Iterator[tuple[list[Request], int]]:
-    """A chunk's requests, a few megabytes at a time, and their size. `skipped` counts all but spans."""
+    """A chunk's requests, about a megabyte at a time, and their size. `skipped` counts all but spans."""
     try:
         for requests, size in _decode(chunks.unpacked(data), skipped):
             for request in requests:
@@ -63,7 +64,7 @@ def decode(data: Any, skipped: Counter[str]) -> Iterator[tuple[list[Request], in
     except msgspec.ValidationError as error:
         problem = re.sub(r"\[\d+\]|\$\.?", "", str(error))[:300]
         raise Unreadable(f"this is not valid trace data ({problem}). Correct it or export it again") from None
-    except UnicodeDecodeError:
+    except (UnicodeDecodeError, msgspec.DecodeError):  # the syntax has passed, which leaves the strings
         raise Unreadable("the text is not UTF-8. Save the file as UTF-8") from None
     except RecursionError:
         raise Unreadable(otlp.TOO_DEEP) from None
@@ -73,13 +74,23 @@ def _decode(data: Any, skipped: Counter[str]) -> Iterator[tuple[list[Request], i
     if chunks.is_protobuf(data):
         from traceeval.sources.files import protobuf  # slow to import, and seldom needed
 
-        yield [protobuf.decode(bytes(data))], len(data)
+        yield from protobuf.decode(bytes(_within_limit(data)))
     elif len(data) <= PIECE_BYTES and (requests := _decode_standard(data)) is not None:
         yield requests, len(data)
     else:
         for value in json_values(data):
             for piece, _ in split(value, PIECE_BYTES):
-                yield _decode_standard(piece) or list(_recognise(_untyped.decode(piece), skipped)), len(piece)
+                requests = _decode_standard(_within_limit(piece))
+                yield requests or list(_recognise(_untyped.decode(piece), skipped)), len(piece)
+
+
+def _within_limit(piece: Any) -> Any:
+    if len(piece) > MAX_PIECE_BYTES:
+        raise Unreadable(
+            f"one span, protobuf message or other value is over the limit of {MAX_PIECE_BYTES // 2**20} MiB. "
+            "Shorten it, or export smaller batches"
+        )
+    return piece
 
 
 def _decode_standard(data: Any) -> list[Request] | None:
@@ -100,7 +111,7 @@ def _recognise(document: Any, skipped: Counter[str]) -> Iterator[Request]:
     elif jaeger.is_trace(members):
         yield msgspec.convert(jaeger.to_otlp(members), Request, strict=False)
     elif len(inside := [members[name] for name in ENVELOPES if members.get(name)]) == 1:
-        if _holds_spans(inside) and (members.get("errors") or members.get("status") == "PARTIAL"):
+        if (members.get("errors") or members.get("status") == "PARTIAL") and _holds_spans(inside):
             raise Unreadable("the server marked this download as incomplete. Download it again")
         if _holds_spans({**members, **dict.fromkeys(ENVELOPES)}):
             raise Unreadable(NOT_TRACES)
@@ -227,7 +238,7 @@ def lines_before(problem: Unreadable, text: bytes, fault: Callable[[bytes], Unre
 
     first: Any = b""
     # Text that is not JSON, or too deep to split, has no smaller piece to blame.
-    with suppress(StopIteration, Malformed, RecursionError, UnicodeDecodeError):
+    with suppress(StopIteration, Malformed, RecursionError, UnicodeDecodeError, msgspec.DecodeError):
         text = repaired(text)
         culprit = first = next(filter(has_fault, json_values(text)))
         for size in (PIECE_BYTES, 2**16, 0):

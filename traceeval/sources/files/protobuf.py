@@ -1,5 +1,6 @@
 """OTLP protobuf as the same messages that OTLP JSON gives."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -9,21 +10,32 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from traceeval.sources.files import otlp
 
+SPANS_AT_ONCE = 256
+OTHER_SIGNALS = {LogsData: otlp.Request(resource_logs=True), MetricsData: otlp.Request(resource_metrics=True)}
 
-def decode(data: bytes) -> otlp.Request:
+
+def decode(data: bytes) -> Iterator[tuple[list[otlp.Request], int]]:
+    """A message's spans, some at a time, with their share of its size."""
     traces = _parse(TracesData, data)
     groups = traces.resource_spans if traces else ()
+    scopes = [(group.resource, scope) for group in groups for scope in group.scope_spans]
     # A message does not say which signal it holds, but only a span has a fixed64 in field 7.
-    if not any(span.start_time_unix_nano for g in groups for scope in g.scope_spans for span in scope.spans):
-        if _is_wholly(LogsData, data):
-            return otlp.Request(resource_logs=True)
-        if _is_wholly(MetricsData, data):
-            return otlp.Request(resource_metrics=True)
-    if not groups:
-        raise otlp.Unreadable(
-            "this is not OTLP protobuf, or it is damaged or nested over 100 messages deep. Export it again"
-        )
-    return otlp.Request(tuple(map(_resource_spans, groups)))
+    if not any(span.start_time_unix_nano for _, scope in scopes for span in scope.spans):
+        for signal, request in OTHER_SIGNALS.items():
+            if _is_wholly(signal, data):
+                yield [request], len(data)
+                return
+        if not any(scope.spans for _, scope in scopes):
+            raise otlp.Unreadable(
+                "this is not OTLP protobuf, or it is damaged or nested over 100 messages deep. Export it again"
+            )
+    span_bytes = len(data) // sum(len(scope.spans) for _, scope in scopes)
+    for resource, scope in scopes:
+        for first in range(0, len(scope.spans), SPANS_AT_ONCE):
+            spans = tuple(map(_span, scope.spans[first : first + SPANS_AT_ONCE]))
+            within = otlp.ScopeSpans(otlp.Scope(scope.scope.name), spans)
+            group = otlp.ResourceSpans(otlp.Resource(_pairs(resource.attributes)), (within,))
+            yield [otlp.Request((group,))], span_bytes * len(spans)
 
 
 def _parse(signal: Any, data: bytes) -> Any:
@@ -39,14 +51,6 @@ def _is_wholly(signal: Any, data: bytes) -> bool:
     size = message.ByteSize()
     message.DiscardUnknownFields()
     return message.ByteSize() == size
-
-
-def _resource_spans(group: Any) -> otlp.ResourceSpans:
-    scopes = [
-        otlp.ScopeSpans(otlp.Scope(scope.scope.name), tuple(map(_span, scope.spans)))
-        for scope in group.scope_spans
-    ]
-    return otlp.ResourceSpans(otlp.Resource(_pairs(group.resource.attributes)), tuple(scopes))
 
 
 def _span(span: Any) -> otlp.Span:

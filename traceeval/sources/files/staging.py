@@ -34,7 +34,8 @@ FILE_OVERHEAD_BYTES = 2**14
 SORT_BYTES = 16 * 2**20
 ROW_GROUP_ROWS = 2**15
 HELD_BYTES = 128 * 2**20  # of traces whose last span is still to be read
-TABLE_BYTES = 16 * 2**20
+ROW_OVERHEAD_BYTES = 2**10  # ids and resource attributes, which SpanBytes leaves out
+YIELD_BYTES = 16 * 2**20
 
 
 class Staged(NamedTuple):
@@ -79,7 +80,7 @@ class TraceFiles:
             names = ", ".join(map(str, self.paths[:5])) + (" and others" if self.paths[5:] else "")
             raise TraceevalError(" ".join([f"No spans in {names}.", *notes, f"Give {decoding.FORMATS}."]))
         parquet = [part.parquet for part in parts]
-        notes += left_out(without_spans, "with no spans")
+        notes += left_out(without_spans, "no spans")
         return Staged(parquet, notes, _digest([path.name for path in parquet]))
 
     def read_traces(
@@ -109,7 +110,7 @@ class TraceFiles:
                 parts.append(_part(folder / f"{name}.parquet", files, Content.of(keep, blanks, full=False)))
         except OSError as error:
             raise TraceevalError(
-                f"{error.filename or 'The cache'} cannot be used: {error.strerror}. "
+                f"{error.filename or 'The cache'} cannot be used: {error.strerror or error}. "
                 "Check the path, its rights and the free space; TRACEEVAL_CACHE moves the cache."
             ) from None
         return parts
@@ -207,6 +208,7 @@ def _index(parts: list[Part], trace_ids: pa.Array) -> pa.Table:
             for batch in pq.ParquetFile(file).iter_batches(rows, columns=[*keys, "SpanBytes"]):
                 spans = pa.table(batch.filter(pc.is_in(batch["TraceId"], trace_ids)))
                 spans = spans.set_column(1, "ChunkFile", pc.add(spans["ChunkFile"], files_before))
+                spans = spans.set_column(4, "SpanBytes", pc.add(spans["SpanBytes"], ROW_OVERHEAD_BYTES))
                 found.append(spans.group_by(keys).aggregate([("SpanBytes", "sum"), ([], "count_all")]))
         files_before += len(part.files)
     return pa.concat_tables(found).sort_by([(name, "ascending") for name in PLACE]) if found else pa.table({})
@@ -246,7 +248,7 @@ def _whole_traces(tables: Iterable[pa.Table], expected: dict[str, int]) -> Itera
     """Rows regrouped so that a trace leaves only when all its `expected` spans have come."""
     missing = dict(expected)
     held = SCHEMA.empty_table()
-    for table in _joined(tables, TABLE_BYTES):
+    for table in _joined(tables, YIELD_BYTES):
         whole = []
         for trace_id, count in Counter(table["TraceId"].to_pylist()).items():
             missing[trace_id] -= count
