@@ -1,0 +1,153 @@
+"""Accuracy and speed of masking, with Presidio through the same scorer. docs/masking.md says how to run it.
+
+    python benchmarks/masking.py DATA [--presidio PYTHON]
+
+DATA holds `pii/` and `traces/`. Each engine runs in its own process and only reports where it would mask.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+STRUCTURED = ("CREDIT_CARD", "PHONE_NUMBER", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS")
+PRESIDIO_KINDS = ["PERSON", *STRUCTURED]
+SPEED_BYTES = 300_000
+
+
+def engine(name):
+    """A function from a text to the spans that it masks, and one that does the whole job."""
+    if name.startswith("traceeval"):
+        from traceeval.masking.engine import Masker
+        from traceeval.masking.policy import Policy
+
+        masker = Masker(Policy(keep_kinds=("PERSON",) if name.endswith("no names") else ()))
+        return lambda text: [f[:2] for f in masker.scope().find(text)], lambda text: masker.scope().mask(text)
+
+    from presidio_analyzer import AnalyzerEngine, RecognizerRegistry
+    from presidio_analyzer.predefined_recognizers import SpacyRecognizer
+
+    if name.endswith("no names"):
+        registry = RecognizerRegistry()
+        registry.load_predefined_recognizers()
+        patterns = [each for each in registry.recognizers if not isinstance(each, SpacyRecognizer)]
+
+        def analyze(text):
+            return [found for each in patterns for found in each.analyze(text, each.supported_entities, None)]
+    else:
+        analyzer = AnalyzerEngine()
+
+        def analyze(text):
+            return analyzer.analyze(text, language="en")
+
+    def find(text):
+        # Its dates, places and URLs are left out, as they would count against it.
+        return [(found.start, found.end) for found in analyze(text) if found.entity_type in PRESIDIO_KINDS]
+
+    return find, analyze
+
+
+def serve(name):
+    if name.startswith("Presidio"):
+        import tldextract
+
+        # Its e-mail check would fetch the public suffix list; use the copy that ships with the library.
+        tldextract.extract = tldextract.TLDExtract(suffix_list_urls=(), cache_dir=None)
+    job = json.load(sys.stdin)
+    find, mask = engine(name)
+    found = {key: [find(text) for text in texts] for key, texts in job["sets"].items()}
+    for text in job["warm_up"]:
+        mask(text)
+    cpu, wall = time.process_time(), time.perf_counter()
+    for text in job["timed"]:
+        mask(text)
+    json.dump({"found": found, "cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}, sys.stdout)
+
+
+def synthetic(data):
+    """(text, labelled spans, whether it was held out while the rules were written)"""
+    for row in json.loads((data / "pii/synth_dataset_v2.json").read_text(encoding="utf-8")):
+        labels = [(span["start_position"], span["end_position"], span["entity_type"]) for span in row["spans"]]
+        yield row["full_text"], labels, row["template_id"] % 2 == 1
+
+
+def kazakh(data):
+    blocks = (data / "pii/kaznerd_sample.txt").read_text(encoding="utf-8").strip().split("\n\n")
+    for number, block in enumerate(blocks):
+        text, labels = "", []
+        for word, tag in (line.split() for line in block.splitlines()):
+            text += " " * bool(text) + word
+            if tag.startswith("I-") and labels:
+                labels[-1] = (labels[-1][0], len(text), labels[-1][2])
+            elif tag != "O":
+                labels.append((len(text) - len(word), len(text), tag[2:]))
+        yield text, labels, number % 2 == 1
+
+
+def trace_texts(data):
+    """Every distinct attribute value of 200 characters or more in the real traces."""
+    values = re.compile(r'"stringValue":\s*("(?:[^"\\]|\\.){200,}")')
+    files = sorted((data / "traces").iterdir())
+    return list(dict.fromkeys(json.loads(v) for f in files for v in values.findall(f.read_text(encoding="utf-8"))))
+
+
+def score(examples, found):
+    """A value is hidden if all its letters and digits are. A word is kept if none of its letters is masked."""
+    hits, totals = Counter(), Counter()
+    for (text, labels, _), masked in zip(examples, found, strict=True):
+        hidden = {at for start, end in masked for at in range(start, end)}
+        for start, end, kind in labels:
+            for row in {kind, "six structured kinds" if kind in STRUCTURED else kind}:
+                totals[row] += 1
+                hits[row] += all(at in hidden for at in range(start, end) if text[at].isalnum())
+        kind_at = {at: kind for start, end, kind in labels for at in range(start, end)}
+        for word in re.finditer(r"\w+", text):
+            kind = kind_at.get(word.start())
+            rows = ["unlabelled words kept"] * (kind is None)
+            for row in rows + ["all words but names kept"] * (kind != "PERSON"):
+                totals[row] += 1
+                hits[row] += hidden.isdisjoint(range(*word.span()))
+    return {row: f"{hits[row] / total:.1%} of {total:,}" for row, total in totals.items()}
+
+
+def main():
+    from tabulate import tabulate
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--presidio", help="the Python of an environment with Presidio")
+    options = parser.parse_args()
+    sets = {"English": list(synthetic(options.data)), "Kazakh": list(kazakh(options.data))}
+    shown = {
+        "English": ("six structured kinds", *STRUCTURED, "PERSON", "STREET_ADDRESS", "unlabelled words kept"),
+        "Kazakh": ("PERSON", "unlabelled words kept", "all words but names kept"),
+    }
+    texts = trace_texts(options.data)
+    step = max(2, sum(map(len, texts)) // SPEED_BYTES)
+    timing = {"timed": texts[::step], "warm_up": texts[1::step][:20]}
+    megabytes = sum(len(text.encode()) for text in timing["timed"]) / 1e6
+
+    accuracy, speed = {}, []
+    for tool, python in (("traceeval", sys.executable), ("Presidio", options.presidio)):
+        for name in (tool, f"{tool}, no names") if python else ():
+            wanted = {key: [row[0] for row in rows] for key, rows in sets.items() if name == tool}
+            job = json.dumps({"sets": wanted, **timing})
+            reply = subprocess.run([python, __file__, "--serve", name], input=job, text=True, check=True, stdout=subprocess.PIPE)
+            result = json.loads(reply.stdout)
+            speed.append((name, megabytes / result["cpu"], megabytes / result["wall"]))
+            for key, found in result["found"].items():
+                held_out = [(row, spans) for row, spans in zip(sets[key], found, strict=True) if row[2]]
+                for part, scores in (("", score(sets[key], found)), (", held out", score(*zip(*held_out, strict=True)))):
+                    for row in shown[key]:
+                        accuracy.setdefault(f"{key}: {row}", {})[name + part] = scores.get(row)
+    print(tabulate([{"": row, **cells} for row, cells in accuracy.items()], "keys"))
+    print(f"\n{len(timing['timed'])} trace texts, {megabytes:.2f} MB")
+    print(tabulate(speed, ("engine", "MB per CPU second", "MB per second"), floatfmt=".3f"))
+
+
+if __name__ == "__main__":
+    serve(sys.argv[2]) if sys.argv[1:2] == ["--serve"] else main()

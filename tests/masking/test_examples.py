@@ -1,0 +1,134 @@
+"""Each example marks what must be hidden as ⟦KIND value⟧. Everything else must stay as it is."""
+
+import json
+import re
+
+import pytest
+
+from traceeval.masking import default_masker
+
+MARK = re.compile(r"⟦([A-Z_]+) (.*?)⟧", re.DOTALL)
+
+EXAMPLES = r"""
+mail ⟦EMAIL ann.o'neil+x@mail.example.co.uk⟧, card ⟦CARD 4111111111111111⟧, thanks
+почта ⟦EMAIL иван@пример.рф⟧.
+write to ⟦EMAIL ann [at] example [dot] com⟧ today
+https://x.example/u?email=⟦EMAIL ann%40example.com⟧&page=2
+<a href="mailto:⟦EMAIL ann&#64;example.com⟧">
+{'to': '⟦EMAIL ann@example.com⟧', 'n': 3}
+⟦CARD 4111 1111 1111 1111⟧ 12/29 and ⟦CARD 3782 822463 10005⟧
+⟦CARD 4111111111111111⟧ ⟦CARD 5500000000000004⟧
+pay with ⟦CARD ４１１１ １１１１ １１１１ １１１１⟧
+my card number is ⟦CARD 4532123456789012⟧, cvv ⟦SECRET 123⟧
+scan_⟦CARD 4111111111111111⟧.pdf
+IBAN ⟦IBAN DE89 3704 0044 0532 0130 00⟧ EUR, ⟦IBAN KZ86125KZT5004100100⟧, ⟦IBAN gb82west12345698765432⟧
+from ⟦IP 203.0.113.7⟧:8080 and [⟦IP 2001:db8::8a2e:370:7334⟧]:443, then ⟦IP 10.0.0.1⟧.
+⟦PHONE +7 (701) 123-45-67⟧, ⟦PHONE 8 701 123 45 67⟧, ⟦PHONE 87011234567⟧, ⟦PHONE 8(495)123-45-67⟧
+⟦PHONE (415) 555-2671⟧ or ⟦PHONE 415.555.2671⟧ or ⟦PHONE 1-800-555-0199 x12⟧
+⟦PHONE 020 7946 0958⟧; ⟦PHONE 06 12 34 56 78⟧; ⟦PHONE +44 20 7946 0958⟧ 24 hours a day
+call me on ⟦PHONE 5552671⟧ or ⟦PHONE 5552672⟧
+/call?to=⟦PHONE %2B14155552671⟧&n=1
+⟦SSN 536-90-4399⟧ and SSN ⟦SSN 536904398⟧
+ИИН ⟦IIN 900101300123⟧, менің ЖСН-ім ⟦IIN 850615400987⟧
+passport no. ⟦PASSPORT N12345678⟧, паспорт серия ⟦PASSPORT 45 08 № 123456⟧ выдан 01.02.2015
+My account number is ⟦ACCOUNT 00123456789⟧ and the balance is 1500000.
+номер счёта ⟦ACCOUNT 40817810099910004312⟧
+СНИЛС ⟦NATIONAL_ID 112-233-445 95⟧, driver's license ⟦NATIONAL_ID D1234567⟧
+born on ⟦BIRTH_DATE March 3rd, 1985⟧; DOB: ⟦BIRTH_DATE 03/04/1985⟧; shipped 2026-06-01
+родилась ⟦BIRTH_DATE 5 мая 1990⟧ года, а он ⟦BIRTH_DATE 01.02.1988⟧ г.р.
+Мен ⟦BIRTH_DATE 1990 жылы 5 мамырда⟧ туғанмын, туған күні: ⟦BIRTH_DATE 05.05.1990⟧
+[{"role": "assistant", "content": "What is your date of birth?"}, {"role": "user", "content": "⟦BIRTH_DATE 4 July 1990⟧"}]
+key ⟦SECRET sk-proj-abcDEF1234567890abcDEF⟧ and ⟦SECRET AKIAIOSFODNN7EXAMPLE⟧
+Authorization: Bearer ⟦SECRET abc.DEF-123_xyz⟧
+postgres://app:⟦SECRET s3cr3t@x⟧@db.example.com:5432/app
+export OPENAI_API_KEY="⟦SECRET abc def⟧"; DB_PASSWORD=⟦SECRET hunter2⟧ run
+/login?user=7&password=⟦SECRET a%26b%20c⟧&next=1
+my password is ⟦SECRET sunshine⟧. мой пароль ⟦SECRET Qwerty123!⟧ құпия сөзім: ⟦SECRET almaty2020⟧
+The password for the wifi is "⟦SECRET blue horse⟧"
+<password>⟦SECRET hunter2⟧</password><id>7</id>
+{"password": "⟦SECRET a\"b, c\\⟧", "user_id": 7}
+{'password': '⟦SECRET a"b⟧', 'ok': True}
+{"headers": [{"name": "X-Api-Key", "value": "⟦SECRET abcdef⟧"}]}
+{"key": "password", "value": {"stringValue": "⟦SECRET abcdef⟧"}}
+{"Cookie": "⟦SECRET sid=abc; theme=dark⟧"}
+{"phones": ["⟦PHONE 5552671⟧", "⟦PHONE 5552672⟧"], "total": 5552673}
+{"passport": {"number": "⟦PASSPORT 1234567⟧", "country": "KZ"}, "dateOfBirth": "⟦BIRTH_DATE 1990-01-02⟧"}
+{"customer": {"name": "⟦PERSON Hope Strong⟧", "tier": "Gold"}, "last_name": "⟦PERSON 王⟧"}
+{"address": {"line1": "⟦ADDRESS The Old Mill⟧", "zip": "⟦ADDRESS 12345⟧", "country": "US"}}
+{"a": "{\"first_name\": \"⟦PERSON \\u0418\\u0432\\u0430\\u043d⟧\", \"password\": \"⟦SECRET cut of⟧
+{"url": "⟦ATTACHMENT data:image/png;base64,iVBORw0KGgoAAAANSUhEUg==⟧", "detail": "low"}
+I live at ⟦ADDRESS 221B Baker Street, London NW1 6XE⟧ and like it.
+Ship to ⟦ADDRESS 1600 Pennsylvania Ave NW, Apt 4, Washington, DC 20500⟧. Thanks
+office at ⟦ADDRESS Hauptstraße 5, 10115 Berlin⟧ or ⟦ADDRESS 12 rue de la Paix⟧ or ⟦ADDRESS PO Box 123⟧
+Доставка: ⟦ADDRESS г. Алматы, ул. Абая, д. 10, кв. 5⟧. Спасибо
+живу на ⟦ADDRESS Невском проспекте, 28⟧ давно
+Мен ⟦ADDRESS Абай көшесі, 52 үй, 14 пәтер⟧ тұрамын
+⟦PERSON John Smith⟧ met ⟦PERSON Priya Raghunathan⟧ and Dr. ⟦PERSON Okonkwo⟧ in Paris on Monday.
+Hi, I'm ⟦PERSON Mark⟧. Please mark the date.
+hi my name is ⟦PERSON zorblat quux⟧ and i need help
+pls tell ⟦PERSON sarah⟧ that ⟦PERSON john smith⟧ called
+Call ⟦PERSON Mary-Jane O'Connor⟧, ⟦PERSON Ludwig van Beethoven⟧ or ⟦PERSON J. R. McAllister⟧.
+/home/⟦PERSON alice⟧/⟦PERSON John_Smith⟧_CV.pdf
+PASSENGER ⟦PERSON MARIA GONZALEZ⟧, SEAT 4A
+Передайте ⟦PERSON Ивану Петровичу Сидорову⟧, что ⟦PERSON Кузнецова А. В⟧. уехала в Москву.
+Вчера ⟦PERSON Айгерим Нурлановна⟧ говорила с ⟦PERSON Ержаном⟧ в Астане.
+Кеше ⟦PERSON Нұрсұлтан Әбішұлына⟧ және ⟦PERSON Айгүл Серікбаеваға⟧ Алматыда хат жаздым.
+меня зовут ⟦PERSON оля иванова⟧, помогите
+""".strip().splitlines()
+EXAMPLES += [
+    "id,first_name,dob,total\n1,⟦PERSON Hope⟧,⟦BIRTH_DATE 1990-01-02⟧,5\n2,⟦PERSON Sky⟧,⟦BIRTH_DATE 2.1.91⟧,7\n",
+    "| item | passport |\n|---|---|\n| 1 | ⟦PASSPORT 7654321⟧ |\n",
+    "⟦SECRET -----BEGIN RSA PRIVATE KEY-----\nMIIBOgIBAAJBAKj34GkxFhD9\n-----END RSA PRIVATE KEY-----⟧ done",
+    "\ud83d ⟦EMAIL a\u200bnn@example.com⟧ ⟦PHONE +1\u00a0415\u2011555\u20112671⟧",
+]
+
+KEPT = r"""
+support_rag contract.check chat gpt-4o invoke_agent weather_agent POST /v1/chat
+claude-sonnet-4-5 mistral gemini anyscale Claude Mistral Gemini Llama text-embedding-ada-002 gemma
+Claude Sonnet 4.5 answered with Amazon Bedrock, LangChain and Kubernetes.
+version 1.2.3.4, app_version=10.2.0.1, Mozilla/5.0 Chrome/120.0.0.0, numpy==1.2.3.4
+1748503543012 1748503543 1748503543012345678 2026-06-01T12:30:45.123456Z 2026-06-01 12:30:45
+47223179-9330-4259-b66c-f2db26efb20c 4bf92f3577b34da6a3ce929d0e0e4736 00f067aa0ba902b7
+{"trace_id": "2018678836144587", "order_id": 4111111111111111, "orderId": "415-555-2671"}
+{"llm.token_count.prompt": 1842, "max_tokens": 4096, "token": "Hello", "next_page_token": "abc123def"}
+{"cost": 0.4111111111111111, "amount": 1234567.89, "total": "1 250 000 000 ₸"}
+{"name": "get_weather", "parameters": {"password": {"type": "string", "description": "The user's password"}}}
+{"prompt": "Enter password: ", "email": {"type": "string"}, "address": "localhost:8080"}
+{"key": "gen_ai.usage.input_tokens", "value": {"intValue": "123456789"}}
+api_key = os.environ["OPENAI_API_KEY"]; password: str = self.password; token=get_token()
+The password is incorrect. Reset your password to continue. Authorization: Bearer $TOKEN
+Order #123-456-7890 of 3 items, ISBN 978-0-306-40615-7, INV-2026-000123
+std::vector<int> a[::2] 12:30:45 icon@2x.png react@18.2.0
+The first 100 of 1,234 rows; p99 is 8000 ms from 2026-06-01 to 2026-06-08 (n = 12 345).
+Will you mark the bill as paid? May I help? Grace period ends in March.
+New York, San Francisco, London and Kazakhstan; Google, Microsoft and Visa
+Роман вышел в Москве. Заказ 1234567890 на сумму 150 000 тенге оплачен 01.06.2026.
+Қазақстан Республикасының Ақмола облысында жаңа мектеп ашылды.
+10 20 30 40 50 60 70 80 and 100 200 3000 4000 and 2019 2020 2021 2022
+<EMAIL_1> password=<SECRET_1> {"first_name": "<PERSON_2>"}
+""".strip().splitlines()
+
+
+def unnumbered(text):
+    return re.sub(r"<([A-Z_]+)_\d+>", r"<\1>", text)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+def test_hides_what_is_marked_and_nothing_else(example):
+    masked = default_masker().scope().mask(MARK.sub(r"\2", example))
+    assert unnumbered(masked) == MARK.sub(r"<\1>", example)
+
+
+@pytest.mark.parametrize("text", KEPT, ids=range(len(KEPT)))
+def test_keeps(text):
+    assert default_masker().scope().mask(text) == text
+
+
+def test_reported_bugs_of_other_tools(shared):
+    for line in (shared / "data/pii/bug_cases.jsonl").read_text(encoding="utf-8").splitlines():
+        case = json.loads(line)
+        masked = default_masker().scope().mask(case["input"])
+        assert not [value for value in case["must_not_contain"] if value in masked], case["id"]
+        assert all(value in masked for value in case["must_contain"]), case["id"]
+        if case["must_parse_as_json"]:
+            json.loads(masked)

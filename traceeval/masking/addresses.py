@@ -1,0 +1,98 @@
+"""Street addresses: a street with a house number, and the flat, town and postcode that go with it."""
+
+from collections.abc import Iterator
+
+from traceeval.masking.text import Finding, Text, regex, spans
+
+_UPPER = "A-ZÀ-ÞĄĆČĎĐĘĚĞİĽŁŃŇŐŘŚŞŠŤŰŹŻŽΆ-ΩА-ЯЁӘҒҚҢӨҰҮҺІ"
+_LOWER = "a-zß-ſșțά-ώа-яёәғқңөұүһі"
+_WORD = rf"[{_UPPER}][{_UPPER}{_LOWER}'’-]*"
+_NAME = rf"(?:{_WORD}\.?|[0-9]+(?:st|nd|rd|th|-[{_LOWER}]+))"
+_NUMBER = r"[0-9]{1,5}[A-Za-zА-Яа-я]?(?:[/-][0-9]{1,4}[A-Za-zА-Яа-я]?)?"
+_LINK = r"(?:d[aeiou]s?|del|dell[aeo]|dei|degli|la|le|les|los|las|el|van|der|den|of|the|им\.|имени)"
+_STREET_NAME = rf"(?:{_LINK} ){{0,2}}(?:[dl]['’])?{_NAME}(?: (?:{_LINK} ){{0,2}}{_NAME}){{0,3}}"
+
+_STREETS = "street|avenue|ave|boulevard|blvd|road|rd|lane|ln|parkway|pkwy|terrace|crescent"
+_OTHER_STREETS = (
+    "St|Dr|Drive|Ct|Court|Pl|Place|Way|Close|Square|Sq|Circle|Cir|Highway|Hwy|Trail|Plaza|Alley|Row|Loop|Gardens?"
+    "|Grove|Mews|Hills?|Park|Parade|Quay|Walk|Pike|Turnpike|Heights|Ridge|Crossing|Creek|Broadway|Wharf|Green|Rise"
+    "|Path|Run|Point|Cove|Harbou?r|Meadows?|Valley|Vista|Manor|Junction|Springs?|Landing|Causeway|Esplanade|Ter|Cres"
+    "|Expressway|Freeway|Estates?|Marg|Nagar|Gate|Circus|View|Bypass|Canyon|Station|Villas?|Hollow|Route"
+)
+_STREET_FIRST = (
+    r"rue|avenue|av\.?|avda\.?|avenida|boulevard|bd|chemin|allée|impasse|quai|calle|carrer|carrera|paseo|plaza|camino"
+    r"|rua|travessa|praça|alameda|viale|piazza|piazzale|corso|vicolo|strada|ul\.|ulica|aleja|al\.|jalan|jl\.|str\."
+)
+_STREET_ENDINGS = (
+    r"stra(?:ss|ß)e|str\.?|weg|platz|gasse|allee|damm|ufer|straat|laan|plein|gracht|kade|dreef|gatan|vägen|gränd"
+    r"|gata|veien|vegen|vej|gade|stræde|katu|kuja|ntie|itie|braut|vegur|stræti"
+)
+_STREET_LAST = (
+    r"Stra(?:ss|ß)e|Str\.|Weg|Platz|Allee|utca|u\.|út|útja|tér|körút|krt\.|rkp\.|väg|vei|gate|tee|cesta|ulica|iela"
+    r"|Caddesi|Cad\.|Sokak|Sok\.|Sk\.|Bulvarı|Street|Avenue|Ave\.?|St\.|street|avenue"
+)
+_RUSSIAN = (
+    r"улиц[аеуы]|ул\.?|проспект[аеу]?|просп\.|пр-к?т\.?|пр\.|переул(?:ок|к[аеу])|пер\.|бульвар[аеу]?|б-р|бул\.|шоссе|ш\."
+    r"|набережн(?:ая|ой|ую)|наб\.|площад[ьи]|пл\.|проезд[ае]?|микрорайон[аеу]?|мкрн?\.?|мкр-н|алле[яе]|тракт[ае]?|жк"
+)
+_KAZAKH = rf"(?:көшесі|даңғылы|(?:шағын|ықшам|мөлтек) ?аудан|алаңы|тас жолы)[{_LOWER}]*|к-сі|даңғ\.|көш\.|ш/а"
+_HOUSE = rf"(?:(?i:дом[аеу]?|д\.?|үй|no[.:]?|nr\.?|nº|№) ?)?№?{_NUMBER}"
+_ADJECTIVE = rf"[{_UPPER}][{_LOWER}-]+(?:ая|ой|ий|ый|ом|ое|ую)"
+_UNIT = r"(?i:apt|apartment|suite|ste|unit|flat|floor|room|building|bldg)"
+
+_CORE = "|".join((
+    rf"{_NUMBER},? (?:{_NAME} ){{1,4}}(?:(?i:{_STREETS})|{_OTHER_STREETS}|{_OTHER_STREETS.upper()})",
+    rf"{_NUMBER} (?:[a-z]+ |[0-9]+(?:st|nd|rd|th) ){{1,2}}(?:{_STREETS}|st|dr)",
+    rf"{_NUMBER} (?:Broadway|(?:Highway|Route|County Road) [0-9]+)",
+    rf"{_NUMBER},? (?:bis )?(?:(?i:{_STREET_FIRST})|[Pp]lace d[eu]s?|route d[eu]s?|Via) {_STREET_NAME}",
+    rf"(?:(?i:{_STREET_FIRST})|Via|C/) {_STREET_NAME},? {_HOUSE}",
+    rf"(?:{_WORD} )?{_WORD}(?:{_STREET_ENDINGS}) {_NUMBER}",
+    rf"(?:{_NAME} ){{1,3}}(?:{_STREET_LAST}),? {_HOUSE}",
+    rf"(?i:{_RUSSIAN})[ .]?(?:[0-9]+ )?{_STREET_NAME}(?: [{_LOWER}]+)?(?:-?[0-9]+)?,? ?{_HOUSE}",
+    rf"(?i:{_RUSSIAN}) (?:[{_LOWER}-]+ )?[{_LOWER}-]+,? {_HOUSE}",
+    rf"(?:{_NAME} )?{_ADJECTIVE} (?i:{_RUSSIAN}),? {_HOUSE}",
+    rf"(?:{_STREET_NAME}|[0-9]+ мкр\.?),? (?:(?:дом|д\.) ?{_NUMBER}|{_NUMBER},? (?:кв\.?|квартира) ?[0-9]+)",
+    rf"(?:{_NAME}|[{_LOWER}]+|[0-9]+)(?:-[0-9]+)?(?: (?:батыр|хан|би|ата))?[ -](?:{_KAZAKH}),? {_HOUSE}",
+    r"(?i:p\.? ?o\.? box|post office box|postfach|а/я) #?[0-9]+",
+    r"(?:(?:PSC|Unit) [0-9]+,? Box [0-9]+|US(?:NS|NV|S|CGC) [A-Za-z]+)[,\s]+[ADF]PO [A-Z]{2} [0-9]{5}",
+    rf"{_NUMBER} (?:{_NAME} ){{1,4}}{_UNIT}\.? #?[0-9]+",
+    rf"{_NUMBER} (?:{_NAME} ){{0,3}}{_NAME}[,\n] ?(?:{_WORD} ){{0,2}}{_WORD}, [A-Z]{{2}} [0-9]{{5}}",
+))  # fmt: skip
+_LIVES_AT = (
+    r"(?i:(?:liv(?:e|es|ed|ing)|resid(?:e|es|ing)|located|moved|(?:ship|deliver|send|mail)[a-z]*(?: it| them)?)"
+    r" (?:at|on|to)|address(?: is| to| of)?:?|по адресу:?|живу на|проживае[тм] на|мой адрес:?|мекенжайым:?)\s+"
+    rf"({_NUMBER},? {_STREET_NAME}(?: {_NUMBER})?|{_STREET_NAME},? {_NUMBER})"
+)
+_POSTCODE = r"(?:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d|\d{4} ?[A-Z]{2}|\d{2,5}-\d{3,4}|\d{3} \d\d|\d{4,6})"
+_TOWN = rf"(?!I\b)(?:г\. ?|город )?{_WORD}(?: {_WORD}){{0,2}}"
+_FLAT = (
+    rf"(?:{_UNIT}\.? ?#?|#|(?i:кв|квартира|корп|корпус|к|стр|строение|оф|офис|под[ъь]езд|этаж|дом|д|пәтер)\.? ?)"
+    rf"(?:{_NUMBER}|[A-Z]\d*\b)|(?:\d{{1,4}}\w?)?[ -]?(?:ші |шы )?(?:үй|пәтер|қабат)\w*|\d+(?:st|nd|rd|th) [Ff]loor"
+)
+_REST = (
+    rf"(?:\.?,? [NS][EW]?\b|\.?,? [EW]\b)?(?:\.?(?:,? |-|,?\n)?(?:{_FLAT})(?!\w)){{0,5}}"
+    rf"(?:(?:(?<=\b\w\w)\.|(?<=Ave|lvd)\.)?(?:,? |,?\n *)(?:{_TOWN}(?:,? |\s?,?\s)){{0,3}}{_POSTCODE}(?![\w-])(?:,? {_TOWN}(?![\w:]))?"
+    rf"|(?:\.?, {_TOWN}(?![\w:])){{1,3}})?"
+)
+_LEAD = (
+    rf"(?:(?:{_UNIT}\.? #?{_NUMBER},? |\b\d{{6}}, )?(?:\d{{1,5}} )?"
+    rf"(?:(?:\bг\. ?|\bгород ){_WORD},? |{_WORD} (?:қаласы|қ\.),? )?)\Z"
+)
+_NOT_A_STREET = (
+    r"(?i)\d+ (?:\w+ )?(?:the|a|an|of|on|in|to|by|and|or|per|for|at|is|new|miles?|km|minutes?|years?|lane|million) "
+    r"(?:road|lane|street|avenue|st|dr|terrace)\Z"
+)
+
+
+def find_addresses(text: Text) -> Iterator[Finding]:
+    plain = text.plain
+    if " " not in plain or not regex(r"\d[\w/-]{0,5},? \w|\w[.,]? №?\d").search(plain):
+        return
+    for pattern in (_CORE, _LIVES_AT):
+        for start, end in spans(pattern, plain, longest=True):
+            glued = regex(r"\w|[.,:]\d|%").match(plain, end) or regex(r"(?:\w|\d[.,:]|[$€£])\Z").search(text.before(start, 2))
+            if glued or regex(_NOT_A_STREET).match(plain[start:end]):
+                continue
+            lead = regex(_LEAD).search(text.before(start, 60))
+            rest = regex(_REST).match(plain, end, end + 200)
+            yield Finding(start - len(lead[0]) if lead else start, rest.end() if rest else end, "ADDRESS", True)

@@ -1,0 +1,89 @@
+"""Keys, tokens and passwords that show in their own shape, and inline attachments."""
+
+import re
+from collections.abc import Iterator
+
+from traceeval.masking.text import CLOSING_QUOTE, Finding, Q, Text, regex, spans
+
+_KEY = "[A-Za-z0-9_-]"
+_VENDOR_KEYS = (
+    rf"(?:sk|pk-lf|rk|xai|pplx|nvapi|tvly|glpat|gldt|glrt|pypi|xox[a-z]|xapp|fc|csk)-{_KEY}{{16,}}",
+    rf"(?:[srp]k_(?:live|test)|whsec|gh[pousr]|github_pat|hf|gsk|r8|npm|lsv2|pcsk|sk|dop_v1|shp[a-z]{{2}}|glsa|glc"
+    rf"|lin_api|ntn|secret|sbp|sb_secret|sntry[su]|y[0-3])_{_KEY}{{16,}}",
+    r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}",
+    rf"(?:AIza|GOCSPX-|ya29\.|hvs\.|AQVN|ATATT|dapi|sq0[a-z]{{3}}-|key-){_KEY}{{28,}}",
+    rf"SG\.{_KEY}{{16,}}\.{_KEY}{{16,}}",
+    rf"eyJ{_KEY}{{8,}}(?:\.{_KEY}*){{1,3}}{_KEY}",
+    rf"(?:bot)?[0-9]{{8,10}}:AA{_KEY}{{30,}}",
+)
+_WORD = rf"[^\s'`{Q}]"
+_SHAPES = "|".join((
+    rf"(?:^|[^A-Za-z0-9])({'|'.join(_VENDOR_KEYS)})",
+    r"(?i:\bbearer) +([A-Za-z0-9._~+/=-]{7,}[A-Za-z0-9=])",
+    r"\bBasic +([A-Za-z0-9+/]{12,}=*)",
+    r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([A-Za-z0-9/_-]{16,})",
+))  # fmt: skip
+_IN_PLACE = "|".join((
+    rf"://[^\s/:'{Q}]*:([^\s/'{Q}]+)@",
+    rf"://({_KEY}{{20,}})@",
+    rf"\s(?:-u|--user)[ =]['{Q}]?[\w.@-]+:({_WORD}+)",
+    rf"\s--(?:[a-z]+-)?(?:password|passwd|token|api-key|apikey|secret) +['{Q}]?([^\s'`{Q}-]{_WORD}*)",
+    rf"(?:\bmysql[a-z]*(?: [\w.=-]+){{0,6}} -p|\bsshpass -p ?|(?i:identified by|with password) )['{Q}]?({_WORD}+)",
+))  # fmt: skip
+_PRIVATE_KEY = (
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----"
+    r"(?:\s++(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]++)*+"
+    r"(?:[\w\s+/=.]*+-----END [A-Z ]{1,50}-----|(?:\s*+[\w+/=]{16,}+)*+)"
+)
+# What stands where a secret would: a variable, a template, stars, or a placeholder.
+STAND_IN = re.compile(
+    r"\$\{.*|\$[A-Z_]+|\$\(.*|\{\{.*|\{\w*\}|%\(?\w*\)?s|<[\w -]*>|\[\w*\]|[*•xX.…_-]+|(?i:your[_ -].*)", re.DOTALL
+)
+
+_BASE64 = "[A-Za-z0-9+/_-]"
+_SIGNATURES = ("iVBORw0KGg", "/9j/", "_9j_", "R0lGOD", "UklGR", "JVBERi0", "UEsDB", "SUQz", "T2dnUw", "H4sI")
+_INLINE = "|".join((
+    rf"(?i:data:(?:[\w.+-]+/[\w.+-]+)?(?:;[\w-]+=[\w.-]+)*;base64),(?:{_BASE64}{{60,}}\r?\n)*{_BASE64}+=*",
+    rf"(?:{_BASE64}{{60,}}\r?\n)+{_BASE64}{{60,}}(?:\r?\n{_BASE64}*=)?=*",
+    rf"(?:{'|'.join(_SIGNATURES)}){_BASE64}{{8,}}=*",
+    rf"{_BASE64}{{100,}}=*",
+))  # fmt: skip
+_RAW_BYTES = rf"b'(?:\x89PNG|\xff\xd8\xff|%PDF-|GIF8|RIFF|PK\x03\x04)(?:(?!'[,)}}\]]|{CLOSING_QUOTE})[\s\S])*+'?"
+
+
+def looks_encoded(value: str) -> bool:
+    """Base64 has all sorts of characters or long runs of one; hex, paths and identifiers do not."""
+    sample = value[:2000]
+    capitals = sum(map(str.isupper, sample))
+    return capitals > len(sample) / 4 and not re.fullmatch(r"[0-9A-F\s-]+|[A-Z]+(?:_[A-Z0-9]+)+", sample)
+
+
+def find_opaque(text: Text) -> Iterator[Finding]:
+    """Long values that no other rule needs to read."""
+    plain = text.plain
+    if len(plain) < 16:
+        return
+    if "PRIVATE KEY" in plain:
+        yield from (Finding(*match.span(), "SECRET") for match in regex(_PRIVATE_KEY).finditer(plain))
+    if "b'" in plain:
+        yield from (Finding(*match.span(), "ATTACHMENT") for match in regex(_RAW_BYTES).finditer(plain))
+    for start, end in spans(_INLINE, plain):
+        value = plain[start:end]
+        is_token = "." in (plain[start - 1 : start], plain[end : end + 1]) and "eyJ" in text.before(start + 3, 2000)
+        declared = value[:5].lower() == "data:" or value.startswith(_SIGNATURES)
+        if declared or (looks_encoded(value) and not is_token and not regex("|".join(_VENDOR_KEYS)).match(value)):
+            yield Finding(start, end, "ATTACHMENT")
+
+
+def find_credentials(text: Text) -> Iterator[Finding]:
+    plain = text.plain
+    if len(plain) < 8:
+        return
+    for start, end in spans(_SHAPES, plain):
+        # Words joined by dashes, such as sk-learn-compatible-model, are no key.
+        if regex(r"\d|[a-z].{0,9}[A-Z]|^[A-Z]{20}\Z|[a-z]{20}").search(plain[start:end]):
+            yield Finding(start, end, "SECRET", by_context=True)
+    for start, end in spans(_IN_PLACE, plain):
+        opens_no_value = regex(CLOSING_QUOTE).match(plain, start - 1)
+        if not opens_no_value and not STAND_IN.fullmatch(plain[start:end]):
+            yield Finding(start, end, "SECRET", by_context=True)

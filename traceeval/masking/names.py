@@ -1,0 +1,312 @@
+"""People's names, from each word's grade (see lexicon.py) and the words around it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from traceeval.masking.lexicon import MAX_WORD_LENGTH, grade, is_place, small_grade, stems
+from traceeval.masking.spelling import fold, is_cyrillic
+from traceeval.masking.text import CYRILLIC, Finding, Q, Text, regex, spans
+
+MAX_NAME_WORDS = 12
+
+_WORD = r"[^\W\d_]++(?:[\u0300-\u036f]++[^\W\d_]*+|(?<=\b[OoDd])['’][^\W\d_]{3,}+)*+"
+_PARTICLES = "van|von|der|den|de|del|della|di|da|dos|das|du|la|le|ten|ter|bin|ibn|bint|al|el|фон|ван|де|аль|әл|ибн"
+_JOINT = rf"[ _+-]|\. ?|  | (?:(?:{_PARTICLES})[ -]){{1,2}}"
+
+_LISTED = r",? (?:and|&|и|және|[мбп]ен) |, "
+
+_SEPARATOR = rf"[\s:,*—'{Q}-]"
+# After these, a name follows, however it is spelled.
+_INTRODUCTIONS = (
+    r"(?:my|his|her|their|whose|first|last|full|middle|maiden|[a-z]+['’]s) (?:sur)?name(?: is| was|['’]s)|surname is"
+    r"|(?:меня|его|е[её]|тебя|вас|[а-я]+[ау]) зовут|зовут меня|мо[её] имя|моя фамилия|по имени|по фамилии|на имя|фио"
+    r"|менің атым|есімім|аты-жөні[м]?|тегім"
+)
+_TITLES = (
+    r"mrs?\.?|ms\.?|mx\.?|miss|dr\.?|prof\.?|professor|doctor|sir|madam|mme\.?|herr|frau|señora?|rev\.|sgt\.?|capt\."
+    r"|господин[ауе]?|госпож[аиеу]|г-н[ау]?|г-ж[аеи]|граждан(?:ин[ау]?|к[аеиу])|уважаем(?:ый|ая)"
+)
+# After these, a name is likely.
+_HINTS = (
+    r"dear|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|best|signed|attn|i am|i['’]m|im|this is|calls? me|named(?: him| her)?"
+    r"|called|ask|asked|tell|told|meet|met|cc|(?:written|signed|sent|reviewed|approved|directed|said|says) ?(?:by)?"
+    r"|(?:speak|spoke|speaking|talk|talked|talking) (?:to|with)|married|wife|husband|son|daughter|mother|father|mom"
+    r"|dad|brother|sister|friend|colleague|boss|uncle|aunt|cousin|child|kid|partner|neighbou?r|manager|president|ceo"
+    r"|senator|judge|officer|nurse|coach|customer|client|patient|employee|passenger|guest|applicant|candidate|student"
+    r"|recipient|sender|owner|author|assignee|contact|user|name|имя|фамилия|клиент[а-я]*|пациент[а-я]*|сотрудни[а-я]+"
+    r"|менеджер[а-я]*|получател[а-я]+|отправител[а-я]+|врач[а-я]*|коллег[а-я]|друг[ау]?|жена|муж|сын|дочь|привет"
+    r"|здравствуйте|спасибо|с уважением|это|я|аты|атым|құрметті|сәлем|азамат[а-я]*|әкімі|министрі|төрағасы"
+    r"|басшысы|директоры|президенті|орынбасары|тұрғыны|маманы|өкілі"
+)
+_CUES = rf"(?i)(?:^|[^a-z{CYRILLIC}])(?:{_INTRODUCTIONS}|{_TITLES}|{_HINTS})"
+_ACTS = (
+    r"(?:['’]s (?:phone|e-?mail|address|account|card|wife|husband|mother|father|birthday|number|order)"
+    r"| (?:said|says|wrote|asked|told|replied|lives|lived|was born|died|phoned|married|loves|wants|thinks)"
+    r"| (?:сказал|написал|спросил|ответил|позвонил|родил|заявил|отметил)\w*"
+    r"| (?:мырза|ханым|аға|апа|ата|есімді|деген|батыр|ақын)\w*)\b"
+)
+# With one of these, a name stands for a place, a firm or a thing.
+_THINGS = (
+    r"(?i)[ -](?:street|st|avenue|ave|road|rd|boulevard|blvd|square|county|city|river|valley|island|islands|airport"
+    r"|station|university|college|school|institute|hospital|museum|library|foundation|award|prize|cent(?:er|re)"
+    r"|hotel|bank|group|inc|llc|ltd|corp|corporation|company|gmbh|airlines|motors|technologies|systems|labs|api|sdk"
+    r"|theorem|algorithm|distribution|equation|transform|syndrome|disease|(?:облыс|аудан|қала|ауыл|кент|көше|даңғыл"
+    r"|өзен|өңір|атында|әуежай|ықшамаудан|шағын аудан|саябағ|алаң|көл[іг]|тау[ыл]|облас|район)\w*)\b"
+)
+_PLACE_BEFORE = (
+    r"(?i)(?:\b(?:san|santa|saint|st\.|fort|lake|mount|port|los|las|new|north|south|east|west|the|an?|город[ае]?"
+    r"|сел[оае]|улиц[аеыу]|ул\.|проспект[ае]?|имени)|(?<!\d )\b(?-i:г)\.) \Z"
+)
+_FILE = r"[\w .-]{0,60}\.(?:pdf|docx?|xlsx?|pptx?|jpe?g|png|heic|csv|txt|zip|vcf|eml|mp[34]|wav)\b"
+
+# How much a word speaks for a name of several words, as the first and as a later one.
+_AS_FIRST = {"L": 4, "G": 4, "A": 3, "F": 3, "N": 2, "g": 2, "B": 2, "I": 2, "u": 1, "f": 0, "p": 0, "c": -9}
+_AS_LATER = {"L": 4, "G": 4, "A": 2, "F": 4, "N": 3, "g": 1, "B": 3, "I": 1, "u": 2, "f": 1, "p": 0, "c": -9}
+_INTRODUCED, _TITLED, _HINTED = 3, 2, 1
+
+
+@dataclass(slots=True)
+class _Word:
+    start: int
+    end: int
+    text: str
+    grade: str
+    case: str  # "Title", "small" or "UPPER"
+    cue: int
+
+
+def find_names(text: Text, known: set[str]) -> Iterator[Finding]:
+    """`known` holds the words of names seen before in this trace, and gains those found here."""
+    runs = list(_runs(text.plain))
+    for at, run in enumerate(runs):
+        for name in _names(text, run, set()):
+            learn(text.plain[name[0].start : name[-1].end], known)
+            # What is listed with a name is likely a name.
+            for other in runs[max(0, at - 1) : at + 2]:
+                left, right = (other[-1], name[0]) if other[0].start < run[0].start else (name[-1], other[0])
+                if other is not run and regex(_LISTED).fullmatch(text.plain, left.end, right.start):
+                    other[0].cue = other[0].cue or int(other[0].case == name[0].case == "Title")
+    for run in runs:
+        for name in _names(text, run, known):
+            yield Finding(name[0].start, name[-1].end, "PERSON")
+
+
+def learn(name: str, known: set[str]) -> None:
+    for word in regex(_WORD).findall(name):
+        if 2 < len(word) <= MAX_WORD_LENGTH and grade(word) != "c":
+            known.update(stem for stem in stems(fold(word)) if len(stem) > 3 or stem == fold(word))
+
+
+def _cues(plain: str) -> dict[int, int]:
+    """The strength of each cue, by where the name would start."""
+    cues = {}
+    for start, end in spans(_CUES, plain, longest=True) if len(plain) > 4 else ():
+        separator = regex(rf"{_SEPARATOR}{{1,12}}|=").match(plain, end)
+        if not separator:
+            continue
+        end = separator.end()
+        cue = plain[start:end]
+        if regex(rf"(?i)\W?(?:{_INTRODUCTIONS})[\s:,*—'-]+[{Q}]?").fullmatch(cue):
+            cues[end] = _INTRODUCED
+        elif regex(rf"(?i)\W?(?:{_TITLES}) ").fullmatch(cue) and not regex(r"\W?(?:ms|MS)\W").match(cue):
+            cues[end] = _TITLED
+        elif regex(rf"[^{Q}]*[{Q}]?|\W?\w+[{Q}]\s*:\s*[{Q}]").fullmatch(cue):
+            cues[end] = _HINTED
+    return cues
+
+
+def _runs(plain: str) -> Iterator[list[_Word]]:
+    """Neighbouring words that could be parts of a name."""
+    cues = _cues(plain)
+    joint = regex(_JOINT).fullmatch
+    run: list[_Word] = []
+    for match in regex(_WORD).finditer(plain):
+        word, start = match[0], match.start()
+        if len(word) > MAX_WORD_LENGTH:
+            continue
+        if word.islower():
+            case, found = "small", small_grade(word)
+            follows = run and start - run[-1].end == 1 and (run[-1].case == "small" or run[-1].cue == _INTRODUCED)
+            if found not in "LGFu" and not follows and start not in cues:
+                continue
+            found = grade(word) if follows or cues.get(start) == _INTRODUCED else found
+            if len(word) == 1 and follows and word not in "aiявскоуиа":
+                found = "I"
+            elif found == "c" or len(word) < 2 or regex(_PARTICLES).fullmatch(word):
+                continue
+        elif len(word) == 1:
+            case, found = "Title", "I"
+        elif word.isupper():
+            case, found = "UPPER", grade(word)
+        elif word[0].isupper():
+            case, found = "Title", grade(word) if word[1:].islower() else _mixed_case_grade(word)
+        else:
+            continue
+        if found == "s" or plain[match.end() : match.end() + 1].isdigit() or plain[start - 1 : start].isdigit():
+            continue
+        if run and (len(run) == MAX_NAME_WORDS or not joint(plain, run[-1].end, start) or _parted(plain, run[-1], case, start)):
+            yield run
+            run = []
+        run.append(_Word(start, match.end(), word, found, case, cues.get(start, 0)))
+    if run:
+        yield run
+
+
+def _mixed_case_grade(word: str) -> str:
+    if regex(r"(?:Ma?c|[OD]['’]|D[aeiu]|L[ae]|Van|Fitz)[A-Z][a-z]+").fullmatch(word):
+        return "F" if grade(word) in "FGLBN" else "f"
+    parts = regex(r"([A-Z][a-z]{2,})([A-Z][a-z]{2,})").fullmatch(word)
+    return "F" if parts and grade(parts[1]) == "L" and grade(parts[2]) in "FGLB" else "c"
+
+
+def _parted(plain: str, last: _Word, case: str, start: int) -> bool:
+    """A full stop or a change of case ends a name, except at an initial."""
+    if last.grade == "I":
+        return (last.case == "small") != (case == "small")
+    if plain[last.end] == "." and start - last.end > 1:
+        return True
+    return (last.case == "small") != (case == "small") and last.cue != _INTRODUCED
+
+
+def _names(text: Text, run: list[_Word], known: set[str]) -> Iterator[list[_Word]]:
+    at = done = 0
+    while at < len(run):
+        word = run[at]
+        if word.grade in "cp" and not word.cue:
+            at += 1
+            continue
+        is_known = bool(known) and _is_known(word, known)
+        if not (is_known or _is_pair(text, run, at) or _stands_alone(text, run, at)):
+            at += 1
+            continue
+        first = last = at
+        while first > done and _leads(text, run[first - 1], run[first]):
+            first -= 1
+        while last + 1 < len(run) and _follows(text, run[last], run[last + 1]):
+            last += 1
+        at = done = last + 1
+        certain = is_known or any(part.cue >= _TITLED for part in run[first:at])
+        if certain or not _names_a_thing(text, run[first:at]):
+            yield run[first:at]
+
+
+def _is_known(word: _Word, known: set[str]) -> bool:
+    if word.grade in "cI" or (word.case != "Title" and word.grade in "fgABp"):
+        return False
+    return any(stem in known for stem in stems(fold(word.text)))
+
+
+def _is_pair(text: Text, run: list[_Word], at: int) -> bool:
+    if at + 1 == len(run):
+        return False
+    one, two = run[at], run[at + 1]
+    grades, joint = one.grade + two.grade, text.plain[one.end : two.start]
+    if one.case == "small":
+        if is_cyrillic(one.text):
+            return grades in ("GF", "FG", "AF", "FA", "GB", "GG")
+        both_long = min(len(one.text), len(two.text)) > 3
+        if two.grade == "I":
+            return one.grade in "LG" and at + 2 < len(run) and run[at + 2].grade == "F"
+        return grades in ("LF", "LG", "LL") or (both_long and grades in ("LB", "GF", "GG", "GL", "AF", *["FF", "NF", "GN"] * (joint == " ")))
+    if one.grade == "I":
+        return "." in joint and two.grade in "LGFNB" + "fAu" * is_cyrillic(one.text) and not _is_abbreviation(text, one)
+    if two.grade == "I":
+        after = run[at + 2].grade if at + 2 < len(run) else "c"
+        if not text.plain.startswith(".", two.end):
+            return one.grade in "AFNgu" and after in "FN" and joint == " " and two.text != "I" and not is_cyrillic(two.text)
+        if is_cyrillic(one.text):
+            return after == "I" and one.grade not in "cp"
+        return one.grade in "LGAFNgu" and after not in "cI"
+    score = _AS_FIRST[one.grade] + _AS_LATER[two.grade] + (one.cue > 0)
+    if "UPPER" in (one.case, two.case):
+        return score >= 6 and min(len(one.text), len(two.text)) > 2 and joint != "."
+    return score >= (4 if joint[0] == " " else 6)
+
+
+def _is_abbreviation(text: Text, initial: _Word) -> bool:
+    return bool(regex(r"(?:\bU\.|[\w'’°/&-])\Z").search(text.before(initial.start, 3)))
+
+
+def _stands_alone(text: Text, run: list[_Word], at: int) -> bool:
+    word, plain = run[at], text.plain
+    if word.cue == _INTRODUCED:
+        return word.grade != "c" or (word.case == "Title" and len(word.text) > 3)
+    if word.cue == _TITLED:
+        return word.grade != "c" and (word.case != "small" or word.grade in "LGF")
+    if word.grade in "cIp":
+        return False
+    before, after = text.before(word.start, 24), plain[word.end : word.end + 2]
+    is_given = word.grade == "L" or (word.grade == "G" and is_cyrillic(word.text) and len(word.text) > 3)
+    if regex(r"(?:\w[./-]|[_@$#\\/])\Z").search(before) or regex(r"[._/-]\w|[(=_]").match(after):
+        in_path = regex(r"(?i)(?:home|users?|people)[/\\]\Z").search(before) or regex(_FILE).match(plain, word.end)
+        hyphenated = word.case == "Title" and (after[:1] == "-" or before[-1:] == "-") and word.grade in "LG"
+        return bool(hyphenated or (in_path and (is_given or (word.case == "Title" and word.grade in "GF"))))
+    if word.case != "Title":
+        return (is_given and len(word.text) > 3) or (word.cue > 0 and word.grade == "G" and len(word.text) > 3)
+    if word.grade in "LG":
+        return True
+    beside_word = any(run[i].grade in "cp" and not _opens_sentence(text, run[i]) for i in (at - 1, at + 1) if 0 <= i < len(run))
+    if word.grade == "F":
+        return not beside_word or is_cyrillic(word.text) or word.cue > 0
+    if word.grade == "f" or (beside_word and at + 1 < len(run)):
+        return False
+    if regex(_ACTS).match(plain, word.end):
+        return True
+    in_field = bool(regex(rf"[:=]\s*['{Q}]?\Z").search(before))
+    if word.cue:
+        return word.grade in ("AN" if in_field else "ABNgu")
+    if beside_word or regex(r"(?:« ?|\b(?:in|near) )\Z").search(before):
+        return False
+    if _opens_sentence(text, word):
+        return word.grade in "AN" and bool(regex(r", | (?:is|was|has|had|and|will) ").match(plain, word.end))
+    return word.grade in ("ABN" if is_cyrillic(word.text) else "AN")
+
+
+def _opens_sentence(text: Text, word: _Word) -> bool:
+    return not regex(r"(?:[^\W\d]|[,;]) \Z").search(text.before(word.start, 2))
+
+
+def _leads(text: Text, word: _Word, name: _Word) -> bool:
+    if word.grade == "I":
+        return text.plain.startswith(".", word.end) and not _is_abbreviation(text, word)
+    if word.case == "small":
+        return word.grade in "LG" or (word.grade == "F" and is_cyrillic(word.text))
+    if word.case == "UPPER" and name.case != "UPPER":
+        return word.grade in "LGF" and len(word.text) > 3
+    if text.plain[word.end] == "-":
+        return word.grade != "c"
+    if word.grade in "fpB":
+        surname_first = word.grade == "B" and is_cyrillic(word.text)
+        return word.grade != "p" and not name.cue and (surname_first or name.grade not in "LG") and not _opens_sentence(text, word)
+    return word.grade != "c" and not name.cue
+
+
+def _follows(text: Text, name: _Word, word: _Word) -> bool:
+    joint = text.plain[name.end : word.start]
+    if word.grade == "I":
+        return word.text not in "IЯВСКОУИАA" or text.plain.startswith(".", word.end) or _before_capital(text, word)
+    if word.case == "small":
+        return word.grade in "LGFBN" or (name.cue == _INTRODUCED and word.grade in "uA")
+    if word.case == "UPPER" and name.case != "UPPER":
+        return word.grade in "LGFBN" and len(word.text) > 3
+    if word.grade in "cp":
+        # Any word can be a family name, but a second one needs to look like it.
+        is_label = text.plain.startswith((":", "="), word.end)
+        return word.case == "Title" and joint in (" ", "-", ". ") and name.grade in "LGANI" and not is_label
+    return joint != "." or word.grade in "LGFB" or name.grade == "I"
+
+
+def _before_capital(text: Text, word: _Word) -> bool:
+    return bool(regex(r" [^\W\d_a-zа-я]\w").match(text.plain, word.end))
+
+
+def _names_a_thing(text: Text, name: list[_Word]) -> bool:
+    words = text.before(name[0].start, 20).split()[-1:] + [word.text for word in name]
+    if any(is_place(" ".join(words[at:])) for at in (0, 1) if len(words) - at > 1):
+        return True
+    full = len(name) > 1 and name[0].grade in "LGI"
+    for word in name:
+        thing = regex(_THINGS).match(text.plain, word.end)
+        if thing and (thing[0][1].isupper() != is_cyrillic(word.text) or not full) and not name[0].cue:
+            return True
+    return not full and bool(regex(_PLACE_BEFORE).search(text.before(name[0].start, 14)))

@@ -1,0 +1,235 @@
+"""Values that show in their own shape: e-mail and IP addresses, cards, IBANs, national ids and phones."""
+
+import ipaddress
+from collections.abc import Iterator
+
+from traceeval.masking.text import Finding, Q, Text, regex, spans
+
+_DOMAIN = r"@(?:(?:[\w-]{1,63}+\.){1,8}(?:xn--[\w-]{2,59}|[^\W\d_]{2,24})|\[?\d{1,3}(?:\.\d{1,3}){3}\]?)"
+_MAILBOX_BACKWARDS = r"[\w+-](?:[\w.%+\u0300-\u036f-]|['’](?=\w{1,3}\b)){0,127}"
+_NOT_MAIL = r"@[1-4]x\.\w+|@.*\.(?:py|js|ts|json|ya?ml|service)"
+_SPELLED_MAIL = (
+    r"(?i)[\w.+-]+(?: ?[\[({](?:at|собака)[\])}] ?[\w-]+(?:(?:\.| ?[\[({]dot[\])}] ?| dot )[\w-]+)+"
+    r"|(?: dot \w+)* at [\w-]+(?: dot [a-z]{2,6})+\b| @ [\w-]+\.(?:com|org|net|ru|kz)\b)"
+)
+_IPV6 = r"(?i)(?:[0-9a-f]{1,4}:){7}[0-9a-f]{1,4}|[0-9a-f:]*::[0-9a-f:]*(?:(?:\.[0-9]{1,3}){3})?"
+_IBAN = r"(?:^|[^A-Za-z0-9])([A-Z]{2} ?[0-9]{2}[ -]?[A-Z0-9]{4}|[a-zA-Z]{2}[0-9]{2}[ -]?[a-zA-Z0-9]{4})"
+
+_DIGITS = r"[0-9](?<![A-Za-z0-9][0-9])(?:[ ()./-]{0,3}+[0-9]){3,}+"
+_PHONE_EXTENSION = r"(?:\ ?(?:x|ext\.?|доб\.?)\ ?\d{1,6})?"
+_NUMBERS = rf"""(?x) (?<![A-Za-z0-9]) (?:
+    (?P<international> \(?\+\ ?\(?\d (?:[ ()./-]{{0,3}}\d){{6,16}} {_PHONE_EXTENSION} )
+  | (?P<time> (?:19|20)\d\d[-./][01]?\d[-./][0-3]?\d | [0-3]?\d[-./][0-3]?\d[-./](?:19|20)\d\d ) (?![-.]?\d)
+  | (?P<ip> \d{{1,3}}(?:\.\d{{1,3}}){{3}} ) (?!\.\d)
+  | (?P<card> \d{{4}}(?P<gap>[ .-]|\ -\ |\ \ ) (?: \d{{4}}(?P=gap)\d{{4}}(?P=gap)\d{{1,4}}(?:(?P=gap)\d{{3}})?
+                                         | \d{{6}}(?P=gap)\d{{4,5}} ) )
+  | (?P<ssn> \d{{3}}(?P<dash>[ .-])\d\d(?P=dash)\d{{4}} ) (?![-.]\d)
+  | (?P<snils> \d{{3}}-\d{{3}}-\d{{3}}[ -]\d\d )
+  | (?P<phone> (?:
+        (?:(?:00)?1[ .-]?)? (?:\(\d{{3}}\)[ .-]?|\d{{3}}[ ./-]) \d{{3}}[ .-]\d{{4}}
+      | (?:[78][ -]?)? (?:\(\d{{3}}\)[ -]?|\d{{3}}[ -]) \d{{3}}[ -]\d\d[ -]?\d\d
+      | [78][ -]\d{{3}}[ -]?\d{{7}} | [78]7\d\d[ -]\d{{3}}[ -]?\d\d[ -]?\d\d
+      | (?:[078][ -]?)? \(\d{{2,5}}\)[ -]? \d(?:[ -]?\d){{4,8}}
+      | 0\d(?:\.\d\d){{4}}
+      | (?:00[ -]?[1-9]\d{{0,3}}|0[1-9]\d{{0,3}}) (?:[ /-]|\ ?\(0\)\ ?) \d(?:[ -]?\d){{4,10}}
+    ) {_PHONE_EXTENSION} )
+  | (?P<bare> \d{{10,19}} )
+  | (?P<grouped> \d{{2,6}}(?:[ -]\d{{2,8}}){{1,4}} )
+) (?![A-Za-z0-9])"""
+
+# What stands just before a number that is an id, a measure or a version.
+_NOT_PERSONAL = rf"""(?ix)(?:
+    (?:\b|_)(?:ids?|uuid|guid|order|invoice|ticket|tracking|trace|span|request|transaction|txn?|ref|reference|sku
+      |isbn|ean|upc|imei|serial|build|run|job|seed|hash|nonce|offset|amount|total|price|cost|balance|sum|count
+      |size|bytes|tokens|time|timestamp|ts|at_?(?=['{Q}])|created|nano|ns|ms|duration|case|part|model|code|status
+      |заказ\w*|тапсырыс\w*|артикул\w*|сумм\w+|сомасы|трек\w*|накладн\w+|заявк\w+|договор\w*|бин|бсн|огрн)
+    | (?-i:[a-z](?:Ids?|IDs?|Nano|Time|Count|At|Ms|Number(?<=rderNumber)))
+  ) (?:[ _-](?:number|num|no|nr|is|was|of|номер\w*|нөмірі)\.?){{0,2}} [\s'{Q}:=\#№\[(/_*-]{{0,8}} \Z
+  | [$€£₸₽]\ ?\Z"""
+_PERSON_ID = r"(?i)(?:user|customer|client|person|patient|citizen|holder)[ _.-]?id\W{0,8}\Z"
+_UNIT = r"(?i) ?(?:[$€£₸₽%]|(?:usd|eur|kzt|rub|ms|ns|bytes|tokens|тг|тенге|теңге|руб\w*|доллар\w*)\b)"
+_VERSION = r"(?i)(?:(?:version|\bver|\bv|release|build|firmware|section|верси\w+|нұсқа\w*|пункт\w*)(?:\W{1,8}(?:is|to)?\W{0,2})?|[=~><]=|[A-Z][a-z]+(?-i:(?<=[a-z]))@)\Z"
+_USER_AGENT = r"(?:^|[ (])[A-Z][A-Za-z]+/\Z"
+_CARD_NETWORKS = (
+    r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|6\d|35|8[126]|9[78])\d{14}(?:\d{3})?|3[47]\d{13}|3[0689]\d{12}(?:\d\d)?"
+    r"|(?:2131|1800)\d{11}|(?:50|5[6-8]|6[037])\d{10,17}"
+)
+# Where national numbers are tried when nothing says that they are phone numbers.
+_MOBILE_REGIONS = ("KZ", "RU", "GB", "DE", "FR", "AU", "IN", "TR", "UA")
+_GROUPED_REGIONS = ("US", "KZ", "IN", "CN", "BR", "MX", "ES", "IT", "PL")
+
+
+def digits_of(value: str) -> str:
+    return "".join(filter(str.isdecimal, value))
+
+
+def is_id_or_measure(text: Text, start: int, end: int) -> bool:
+    before = text.before(start, 36)
+    return bool(regex(_NOT_PERSONAL).search(before) or regex(_UNIT).match(text.plain, end))
+
+
+def find_shapes(text: Text) -> Iterator[Finding]:
+    plain = text.plain
+    if "@" in plain:
+        yield from _emails(text)
+    if len(plain) > 12:
+        yield from (Finding(*span, "EMAIL") for span in spans(_SPELLED_MAIL, plain))
+        yield from _ibans(text)
+    if ":" in plain:
+        yield from _ipv6(text)
+    for run in regex(_DIGITS).finditer(plain):
+        if run.end() - run.start() > 6:
+            yield from _numbers(text, max(0, run.start() - 3), run.end())
+
+
+def _emails(text: Text) -> Iterator[Finding]:
+    size = len(text.plain)
+    for domain in regex(_DOMAIN).finditer(text.plain):
+        mailbox = regex(_MAILBOX_BACKWARDS).match(text.backwards, size - domain.start())
+        if mailbox and not regex(_NOT_MAIL).fullmatch(domain[0]):
+            start = domain.start() - len(mailbox[0].rstrip(".%-"))
+            after_password = regex(rf"://[^\s/:{Q}]*:[^\s/{Q}]*\Z").search(text.before(start, 100))
+            is_release = domain[0][-1].isdigit() and regex(r"@\d\.\d\.").match(domain[0])
+            if start < domain.start() and not after_password and not is_release:
+                yield Finding(start, domain.end(), "EMAIL")
+
+
+def _ipv6(text: Text) -> Iterator[Finding]:
+    for start, end in spans(_IPV6, text.plain, longest=True):
+        value = text.plain[start:end]
+        if text.before(start, 1).isalnum() or regex(":[^:]").match(value):  # a label, as in addr:fe80::1
+            value = value.partition(":")[2]
+            start = end - len(value)
+        value = value if value.endswith("::") else value.rstrip(":")
+        is_code = regex(r"[a-zA-Z:]*|-?\d{0,3}::\d{0,3}").fullmatch(value) or text.plain[end : end + 1].isalnum()
+        if not is_code and _is_ip(value):
+            yield Finding(start, start + len(value), "IP")
+
+
+def _is_ip(value: str) -> bool:
+    try:
+        return bool(ipaddress.ip_address(value))
+    except ValueError:
+        return False
+
+
+def _ibans(text: Text) -> Iterator[Finding]:
+    for start, _ in spans(_IBAN, text.plain):
+        from stdnum import iban, numdb
+
+        country = numdb.get("iban").info(text.plain[start : start + 2].upper())[0][1]
+        if not country:
+            continue
+        length = 4 + sum(map(int, regex(r"\d+").findall(country["bban"])))
+        exact = regex(rf"\w(?:[ -]?[A-Za-z0-9]){{{length - 1}}}(?![A-Za-z0-9])").match(text.plain, start)
+        # A mistyped IBAN is as personal as a valid one.
+        near = regex(r"[A-Z]{2}\d\d(?:(?: [A-Z0-9]{4}){3,7}(?: \d{1,3})?|[A-Z]{0,4}\d{12,28})\b")
+        if exact and exact[0].isupper() and len(digits_of(exact[0])) > 7 and not is_id_or_measure(text, *exact.span()):
+            yield Finding(*exact.span(), "IBAN")
+        elif exact and iban.is_valid(exact[0], check_country=False):
+            yield Finding(*exact.span(), "IBAN")
+        elif (match := near.match(text.plain, start)) and not is_id_or_measure(text, *match.span()):
+            yield Finding(*match.span(), "IBAN")
+
+
+def _numbers(text: Text, position: int, run_end: int) -> Iterator[Finding]:
+    """Read a run of digits and separators from the left, as it may hold several values."""
+    pattern, plain = regex(_NUMBERS), text.plain
+    while (match := pattern.search(plain, position, run_end + 14)) and match.start() < run_end:
+        start, end = match.span()
+        shape = str(match.lastgroup)
+        if shape == "international":
+            end = start + _phone_length(match[0])
+        elif shape == "card" and len(digits_of(match[0])) == 19 and not _is_card(digits_of(match[0])):
+            end -= 3 + len(match["gap"])
+        kind = _kind(text, shape, start, end)
+        if kind:
+            yield Finding(start, end, kind, by_context=shape == "bare")
+        position = end if kind or shape in ("time", "ip") else start + 1
+
+
+def _kind(text: Text, shape: str, start: int, end: int) -> str | None:
+    value, before, after = text.plain[start:end], text.before(start, 36), text.plain[end : end + 2]
+    digits = digits_of(value)
+    if shape == "time" or not digits:
+        return None
+    if shape == "international":
+        return None if regex(r"\+\d+\.\d+").fullmatch(value) and len(digits) < 11 else "PHONE"
+    if shape == "ip":
+        is_version = regex(_VERSION).search(before) or regex(_USER_AGENT).search(before)
+        valid = all(int(part) < 256 for part in value.split("."))
+        return "IP" if valid and not is_version and not regex(r"\d\.\Z").search(before) else None
+    in_fraction = regex(r"\d\.\Z").search(before) or regex(r"\.\d").match(after)
+    in_code = regex(r"(?:\d|\b[A-Z]{2,5}|\b[0-9a-fA-F]{4})-\Z").search(before) or regex(r"-\d").match(after)
+    if in_fraction or in_code:
+        return None
+    kind = _number_kind(shape, value, digits)
+    in_row = regex(r"[\d ]+").fullmatch(value) and (regex(r"\d \Z").search(before) or regex(r" \d").match(after))
+    if kind == "PHONE" and shape != "bare" and in_row and (value[0] not in "078" or shape == "grouped"):
+        return None
+    if shape == "grouped" and not kind and not in_row and 6 < len(digits) < 13:
+        counted = regex(r"\d+-\d+|.*00|(?:\d+[05][ -]?)+|(?:19|20)\d\d\D.*").fullmatch(value)
+        kind = "PHONE" if not counted and regex(r"\b(?:at|on|to|via) \Z").search(before) else None
+    if kind and is_id_or_measure(text, start, end):
+        return kind if kind in ("IIN", "SSN", "PHONE") and regex(_PERSON_ID).search(before) else None
+    return kind
+
+
+def _number_kind(shape: str, value: str, digits: str) -> str | None:
+    if shape == "card":
+        years = regex(r"(?:(?:19|20)\d\d\D*)+|(?:\d{2}00\D*)+").fullmatch(value)
+        mistyped = len(digits) > 14 and (digits[0] in "3456" or digits.startswith("1234"))
+        return "CARD" if not years and (mistyped or _passes_luhn(digits)) else None
+    if shape == "ssn":
+        return "SSN" if value[:3] != "000" else None
+    if shape == "snils":
+        return "NATIONAL_ID"
+    if shape == "phone":
+        return "PHONE" if len(digits) > 7 and not regex(r"\((?:19|20)\d\d\)").match(value) else None
+    if is_iin(digits) and len(value) < 14:
+        return "IIN"
+    if shape == "bare":
+        if _is_card(digits):
+            return "CARD"
+        dialled = digits[0] == "0" or regex(r"[78][79]\d{9}").fullmatch(digits)
+        return "PHONE" if dialled and len(digits) < 13 and _is_phone(digits, _MOBILE_REGIONS) else None
+    amount_or_range = regex(r"\d{1,3}(?: \d{3})+|\d+-\d+|(?:\d\d[ -]?)+(?<!\d{3})|.*0{3}").fullmatch(value)
+    if 8 < len(digits) < 12 and not amount_or_range and _is_phone(digits, _GROUPED_REGIONS):
+        return "PHONE"
+    return None
+
+
+def _passes_luhn(digits: str) -> bool:
+    from stdnum import luhn
+
+    return bool(luhn.is_valid(digits))
+
+
+def _is_card(digits: str) -> bool:
+    return bool(regex(_CARD_NETWORKS).fullmatch(digits)) and _passes_luhn(digits)
+
+
+def is_iin(digits: str) -> bool:
+    """Kazakhstan's personal number: a birth date, a digit for century and sex, and a check digit."""
+    if not regex(r"\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])[0-6]\d{5}").fullmatch(digits):
+        return False
+    checks = (sum(int(d) * ((at + shift) % 11 + 1) for at, d in enumerate(digits[:11])) % 11 for shift in (0, 2))
+    return next((check for check in checks if check < 10), None) == int(digits[11])
+
+
+def _is_phone(number: str, regions: tuple[str | None, ...]) -> bool:
+    import phonenumbers
+
+    for region in regions:
+        try:
+            if phonenumbers.is_valid_number(phonenumbers.parse(number, region)):
+                return True
+        except phonenumbers.NumberParseException:
+            continue
+    return False
+
+
+def _phone_length(value: str) -> int:
+    """An international number ends where it is valid, so that a number after it stays. Unknown ones go whole."""
+    ends = [len(value), *(gap.start() for gap in reversed(list(regex(r"(?<=\d) ").finditer(value))))]
+    return next((end for end in ends[:4] if len(ends) > 1 and _is_phone(value[:end], (None,))), len(value))
