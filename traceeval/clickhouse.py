@@ -77,12 +77,20 @@ class TableExpression(ops.DatabaseTable):
 
 
 class Compiler(ClickHouseCompiler):
-    __slots__ = ()
+    def __init__(self, indexes_by_array: bool = True) -> None:
+        super().__init__()
+        self.indexes_by_array = indexes_by_array
 
     def visit_Sql(self, op: Sql, *, text: str, dtype: dt.DataType) -> sge.Expression:
         return sge.Var(this=text)
 
     def visit_Call(self, op: Call, *, function: str, operands: Any, dtype: dt.DataType) -> sge.Expression:
+        if function == "pick":
+            values, positions = operands
+            if self.indexes_by_array:
+                return self.f.anon.arrayElement(values, positions)
+            ranges = self.f.anon.arrayMap(sge.Var(this="_at -> (_at, 1)"), positions)
+            return self.f.anon.arrayReduceInRanges("any", ranges, values)
         return sge.Anonymous(this=function, expressions=list(operands))
 
     visit_AggregateCall = visit_Call

@@ -98,10 +98,11 @@ class Engine(Backend):
         with self.plain_errors():
             self.client.command(statement, settings=dict(settings or {}))
 
-    def batches(self, query: Query) -> Iterator[pa.Table]:
-        """The result block by block. No other query can run here until it is used up."""
-        with self.plain_errors(), self.client.query_df_stream(self.to_sql(query)) as blocks:
-            yield from (pa.Table.from_pandas(block, preserve_index=False) for block in blocks)
+    @staticmethod
+    def row_count(reply: bytes, form: str) -> int:
+        if form == "Parquet":
+            return pq.read_metadata(pa.BufferReader(reply)).num_rows
+        return pa.ipc.open_file(pa.py_buffer(reply)).read_all().num_rows
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -197,6 +198,8 @@ class Embedded(Engine):
             "max_bytes_before_external_group_by": 2**29,
             "max_bytes_before_external_sort": 2**29,
             "output_format_arrow_compression_method": "none",
+            "output_format_parquet_compression_method": "lz4",
+            "output_format_parquet_write_bloom_filter": 0,
         }
         place = {"path": str(self.folder), "chdb_options": {"mode": "ro"}} if self.folder else {}
         deadline = time.monotonic() + FOLDER_WAIT_SECONDS

@@ -1,0 +1,192 @@
+"""Work on one trace's spans as parallel arrays, and on the tree that they form.
+
+Positions count from 1, and 0 means none. No lambda here reads an array from outside itself: many ClickHouse
+versions copy such an array for each element, which is quadratic in a long agent run.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ibis.expr.datatypes as dt
+import ibis.expr.types as ir
+
+from traceeval.clickhouse import fn, function_of, struct, when
+
+Array = ir.ArrayValue
+POSITIONS = dt.Array(dt.uint32)
+
+
+def _apply(function: str, body: Callable[..., Any], arrays: tuple[Array, ...], result: Any) -> ir.Value:
+    mapper = function_of(body, [array.type().value_type for array in arrays])
+    return fn(function, mapper, *arrays, type=result(mapper.type()))
+
+
+def each(body: Callable[..., Any], *arrays: Array) -> Array:
+    return _apply("arrayMap", body, arrays, dt.Array)
+
+
+def where(test: Callable[..., Any], *arrays: Array) -> Array:
+    """The elements of the first array that pass."""
+    return _apply("arrayFilter", test, arrays, lambda _: arrays[0].type())
+
+
+def sort_by(key: Callable[..., Any], *arrays: Array) -> Array:
+    return _apply("arraySort", key, arrays, lambda _: arrays[0].type())
+
+
+def split_before(test: Callable[..., Any], *arrays: Array) -> Array:
+    return _apply("arraySplit", test, arrays, lambda _: dt.Array(arrays[0].type()))
+
+
+def exists(test: Callable[..., Any], *arrays: Array) -> ir.BooleanValue:
+    return _apply("arrayExists", test, arrays, lambda _: dt.boolean)
+
+
+def count(test: Callable[..., Any], *arrays: Array) -> ir.IntegerValue:
+    return _apply("arrayCount", test, arrays, lambda _: dt.int64)
+
+
+def total(value: Callable[..., Any], *arrays: Array) -> ir.NumericValue:
+    return _apply("arraySum", value, arrays, lambda dtype: dtype)
+
+
+def largest(value: Callable[..., Any], *arrays: Array) -> ir.Value:
+    return _apply("arrayMax", value, arrays, lambda dtype: dtype)
+
+
+def first(test: Callable[..., Any], *arrays: Array) -> ir.Value:
+    """The first element that passes, or its type's default."""
+    return _apply("arrayFirst", test, arrays, lambda _: arrays[0].type().value_type)
+
+
+def field(array: Array, name: str) -> Array:
+    """One field of an array of structs, which costs no copy."""
+    fields = array.type().value_type
+    return fn("tupleElement", array, fields.names.index(name) + 1, type=dt.Array(fields[name]))
+
+
+def zipped(**arrays: Array) -> Array:
+    fields = dt.Struct({name: array.type().value_type for name, array in arrays.items()})
+    return fn("arrayZip", *arrays.values(), type=dt.Array(fields))
+
+
+def size(array: Array) -> ir.IntegerValue:
+    return fn("length", array, type=dt.int64)
+
+
+def element(array: Array, position: Any) -> ir.Value:
+    return fn("arrayElement", array, position, type=array.type().value_type)
+
+
+def join(*arrays: Array) -> Array:
+    return fn("arrayConcat", *arrays)
+
+
+def head(array: Array, length: Any) -> Array:
+    return fn("arraySlice", array, 1, length)
+
+
+def previous(array: Array, before_first: Any) -> Array:
+    return fn("arrayPopBack", fn("arrayPushFront", array, before_first))
+
+
+def numbered(array: Array) -> Array:
+    return fn("arrayEnumerate", array, type=POSITIONS)
+
+
+def occurrence(*keys: Array) -> Array:
+    """1 where a key first appears, 2 the next time, and so on."""
+    return fn("arrayEnumerateUniq", *keys, type=POSITIONS)
+
+
+def distinct_by(array: Array, keys: Array) -> Array:
+    return where(lambda _, nth: nth == 1, array, occurrence(keys))
+
+
+def positions(wanted: Array, among: Array) -> Array:
+    """Where each wanted key stands in `among`, whose keys are distinct."""
+    dense = fn("arrayEnumerateDense", join(among, wanted), type=POSITIONS)
+    known = fn("toUInt32", size(among), type=dt.uint32)
+    return each(lambda at: when(at <= known, at, 0), fn("arraySlice", dense, size(among) + 1))
+
+
+def pick(values: Array, at: Array) -> Array:
+    """The values at the positions, with the type's default at 0."""
+    return fn("pick", values, at)
+
+
+def nonzero(array: Array) -> Array:
+    return fn("arrayDistinct", where(lambda value: value > 0, array))
+
+
+def covered(starts: Array, ends: Array) -> ir.IntegerValue:
+    """The length of a union of intervals. Sorting starts and ends apart leaves the union as it is."""
+    ends = fn("arraySort", ends)
+    return total(
+        lambda start, end, last_end: end - fn("greatest", start, last_end),
+        fn("arraySort", starts),
+        ends,
+        previous(ends, -(2**63)),
+    )
+
+
+def _repeat(times: ir.IntegerValue, step: Callable[[Any], Any], start: ir.Value) -> ir.Value:
+    stepper = function_of(lambda state, _: step(state), [start.type(), dt.uint8])
+    return fn("arrayFold", stepper, fn("range", times, type=dt.Array(dt.uint8)), start, type=start.type())
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Each node's parent. Walks double their stride, so a chain of n spans takes log n steps."""
+
+    parents: Array
+    steps: ir.IntegerValue
+
+    @staticmethod
+    def of(parents: Array) -> "Forest":
+        # No path is longer than the number of nodes that have children.
+        longest = size(nonzero(parents))
+        return Forest(parents, fn("toUInt8", fn("ceil", fn("log2", longest + 1)), type=dt.uint8))
+
+    def depths_and_cycles(self) -> tuple[Array, Array]:
+        """Each node's depth, and the positions of the nodes that are their own ancestors."""
+        walked = _repeat(
+            self.steps,
+            lambda walk: struct(
+                at=pick(walk.at, walk.at),
+                depth=each(lambda a, b: fn("toUInt32", a + b), walk.depth, pick(walk.depth, walk.at)),
+            ),
+            struct(
+                at=self.parents, depth=each(lambda at: fn("toUInt32", at > 0, type="uint32"), self.parents)
+            ),
+        )
+        return walked.depth, nonzero(walked.at)
+
+    def cut_above(self, nodes: Array) -> "Forest":
+        cut = positions(numbered(self.parents), nodes)
+        return Forest(each(lambda at, is_cut: when(is_cut > 0, 0, at), self.parents, cut), self.steps)
+
+    def nearest_among_first(self, last: ir.IntegerValue) -> Array:
+        """The nearest ancestor among nodes 1 to `last`, for each of those nodes."""
+        return head(self.nearest(each(lambda at: at <= last, numbered(self.parents))), last)
+
+    def nearest(self, marked: Array) -> Array:
+        """Each node's nearest marked ancestor."""
+
+        def hop(walk: Any) -> Any:
+            onward = each(lambda mark, own, up: when(mark, own, up), walk.marked, numbered(walk.at), walk.at)
+            return struct(at=pick(onward, walk.at), marked=walk.marked)
+
+        return _repeat(self.steps, hop, struct(at=self.parents, marked=marked)).at
+
+    def has_below(self, marked: Array) -> Array:
+        """Whether each node has a marked descendant."""
+        walked = _repeat(
+            self.steps,
+            lambda walk: struct(
+                found=nonzero(join(walk.found, pick(walk.at, walk.found))), at=pick(walk.at, walk.at)
+            ),
+            struct(found=nonzero(where(lambda _, mark: mark, self.parents, marked)), at=self.parents),
+        )
+        return each(lambda at: at > 0, positions(numbered(self.parents), walked.found))

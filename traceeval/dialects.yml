@@ -1,0 +1,238 @@
+# Where each instrumentation writes each field. For one span and field, the first key with a value wins, in the
+# order of this file. docs/mapping.md explains the key syntax, which traceeval.yml shares.
+dialects:
+  application:
+    scenario: [app.scenario, llm.operation]
+    secondary_scenarios: [app.secondary_scenarios, app.scenario.secondary]
+    route_class: [llm.route_class, app.route_class]
+    environment: [deployment.environment.name, deployment.environment, app.environment]
+    app_version: [app.version, service.version]
+    request_id: [app.request_id]
+    outcome: [app.outcome]
+    workflow_outcome: [llm.workflow.outcome]
+    error_type: [error.type, "@exception/exception.type"]
+    finish_reason: [finish_reason]
+    quality_signal: [app.quality_signal]
+    eval_eligible: [app.eval.eligible]
+    synthetic_traffic: [app.synthetic]
+    deleted_user_data: [app.user_data.deleted]
+    trace_cost: [llm.observed_cost_usd]
+    retry_count: [llm.retry_count, app.retry_count, retry_count]
+    attempt: [llm.attempt]
+    fallback: [llm.fallback, llm.used_fallback, app.used_fallback]
+    queue_wait_ms: [app.queue_wait_ms, queue_wait_ms]
+    sample_rate: [SampleRate]
+    kind: [app.span.kind]
+    billing_id: [billing.call_id]
+    cost: [cost.amount]
+    currency: [cost.currency]
+    cost_state: [cost.accounting_state]
+    pricing_version: [cost.pricing_version]
+    input_tokens: [usage.input_tokens, llm.usage.input_tokens]
+    output_tokens: [usage.output_tokens, llm.usage.output_tokens]
+    cache_read_tokens: [usage.cached_input_tokens, llm.usage.cached_input_tokens]
+    reasoning_tokens: [usage.reasoning_tokens]
+    tool_name: [llm.tool.name]
+    tool_failed: [llm.tool_call.failed]
+
+  vercel:
+    kind: [ai.operationId]
+    model: [ai.response.model, ai.model.id]
+    provider: [ai.model.provider]
+    response_id: [ai.response.id]
+    input_tokens: [ai.usage.inputTokens, ai.usage.promptTokens, ai.usage.tokens]
+    output_tokens: [ai.usage.outputTokens, ai.usage.completionTokens]
+    total_tokens: [ai.usage.totalTokens]
+    cache_read_tokens: [ai.usage.inputTokenDetails.cacheReadTokens, ai.usage.cachedInputTokens]
+    cache_write_tokens: [ai.usage.inputTokenDetails.cacheWriteTokens]
+    reasoning_tokens: [ai.usage.outputTokenDetails.reasoningTokens, ai.usage.reasoningTokens]
+    finish_reason: [ai.response.finishReason]
+    input: [ai.prompt.messages, ai.prompt, ai.value, ai.values]
+    output: [ai.response.text, ai.response.object, ai.response.toolCalls]
+    tool_name: [ai.toolCall.name]
+    tool_call_id: [ai.toolCall.id]
+    tool_arguments: [ai.toolCall.args]
+    tool_result: [ai.toolCall.result]
+
+  openinference:
+    kind: [openinference.span.kind]
+    model: [llm.response.model_name, llm.model_name, llm.request.model_name, embedding.model_name]
+    provider: [llm.provider, llm.system]
+    input_tokens: [llm.token_count.prompt]
+    output_tokens: [llm.token_count.completion]
+    total_tokens: [llm.token_count.total]
+    cache_read_tokens: [llm.token_count.prompt_details.cache_read]
+    cache_write_tokens: [llm.token_count.prompt_details.cache_write]
+    reasoning_tokens: [llm.token_count.completion_details.reasoning]
+    cost: [llm.cost.total, llm.cost.prompt + llm.cost.completion]
+    finish_reason: [llm.finish_reason]
+    input:
+      - llm.input_messages.N.message.content
+      - llm.input_messages.N.message.contents.0.message_content.text
+      - input.value
+    output: [output.value, llm.output_messages.N.message.role]
+    tool_name: [tool.name]
+    tool_call_id: [tool.id, tool_call.id]
+    documents: [retrieval.documents.N.document.content, reranker.output_documents.N.document.content]
+
+  # OpenTelemetry GenAI, old and new. Google ADK, Strands, OpenLIT, Pydantic AI and LiteLLM build on it.
+  opentelemetry:
+    kind: [gen_ai.operation.name]
+    model: [gen_ai.response.model, gen_ai.request.model]
+    provider: [gen_ai.provider.name, gen_ai.system]
+    response_id: [gen_ai.response.id]
+    input_tokens: [gen_ai.usage.input_tokens, gen_ai.usage.prompt_tokens]
+    output_tokens: [gen_ai.usage.output_tokens, gen_ai.usage.completion_tokens]
+    total_tokens: [gen_ai.usage.total_tokens]
+    cache_read_tokens: [gen_ai.usage.cache_read.input_tokens]
+    cache_write_tokens: [gen_ai.usage.cache_creation.input_tokens, gen_ai.usage.cache_write.input_tokens]
+    reasoning_tokens: [gen_ai.usage.reasoning.output_tokens]
+    finish_reason: [gen_ai.response.finish_reasons]
+    synthetic_traffic: [user_agent.synthetic.type]
+    instructions: [gen_ai.system_instructions, "@*/gen_ai.system_instructions"]
+    input:
+      - gen_ai.input.messages
+      - "@*/gen_ai.input.messages"
+      - "@gen_ai.user.message/content"
+      - gen_ai.prompt
+      - "@*/gen_ai.prompt"
+    output:
+      - gen_ai.output.messages
+      - "@*/gen_ai.output.messages"
+      - "@gen_ai.choice/message"
+      - gen_ai.completion
+      - "@*/gen_ai.completion"
+    tool_name: [gen_ai.tool.name]
+    tool_call_id: [gen_ai.tool.call.id]
+    tool_arguments: [gen_ai.tool.call.arguments]
+    tool_result: [gen_ai.tool.call.result]
+    documents: [gen_ai.retrieval.documents]
+
+  openllmetry:
+    kind: [traceloop.span.kind, llm.request.type]
+    total_tokens: [llm.usage.total_tokens]
+    input_tokens: [llm.usage.prompt_tokens]
+    output_tokens: [llm.usage.completion_tokens]
+    cache_read_tokens: [gen_ai.usage.cache_read_input_tokens]
+    cache_write_tokens: [gen_ai.usage.cache_creation_input_tokens]
+    reasoning_tokens: [gen_ai.usage.reasoning_tokens, llm.usage.reasoning_tokens]
+    input: [gen_ai.prompt.N.content, traceloop.entity.input]
+    output: [gen_ai.completion.N.content, gen_ai.completion.N.role, traceloop.entity.output]
+    tool_label: [traceloop.entity.name]
+
+  openlit:
+    cache_read_tokens: [gen_ai.usage.prompt_tokens_details.cached_tokens]
+    cache_write_tokens: [gen_ai.usage.prompt_tokens_details.cache_creation_tokens]
+    reasoning_tokens: [gen_ai.usage.completion_tokens_details.reasoning_tokens]
+    cost: [gen_ai.usage.cost]
+
+  pydantic_ai:
+    cache_read_tokens: [gen_ai.usage.details.cache_read_tokens, gen_ai.usage.details.cache_read_input_tokens]
+    cache_write_tokens: [gen_ai.usage.details.cache_write_tokens, gen_ai.usage.details.cache_creation_input_tokens]
+    reasoning_tokens: [gen_ai.usage.details.reasoning_tokens, gen_ai.usage.details.thoughts_tokens]
+    cost: [operation.cost]
+    output: [final_result]
+    tool_arguments: [tool_arguments]
+    tool_result: [tool_response]
+
+  google_adk:
+    input: [gcp.vertex.agent.llm_request]
+    output: [gcp.vertex.agent.llm_response]
+    tool_arguments: [gcp.vertex.agent.tool_call_args]
+    tool_result: [gcp.vertex.agent.tool_response]
+
+  strands:
+    cache_write_tokens: [gen_ai.usage.cache_write_input_tokens]
+    tool_failed: [gen_ai.tool.status, tool.status]
+    tool_arguments: ["@gen_ai.tool.message/content"]
+
+  litellm:
+    response_id: [litellm.call_id]
+    cost: [gen_ai.cost.total_cost, gen_ai.cost.input_cost + gen_ai.cost.output_cost]
+
+  any_agent:
+    cost: [gen_ai.usage.input_cost + gen_ai.usage.output_cost]
+    output: [gen_ai.output]
+    tool_arguments: [gen_ai.tool.args]
+
+  mlflow:
+    kind: ["mlflow.spanType#"]
+    model: ["mlflow.llm.model#"]
+    provider: ["mlflow.llm.provider#"]
+    input_tokens: ["mlflow.chat.tokenUsage#input_tokens"]
+    output_tokens: ["mlflow.chat.tokenUsage#output_tokens"]
+    total_tokens: ["mlflow.chat.tokenUsage#total_tokens"]
+    cache_read_tokens: ["mlflow.chat.tokenUsage#cache_read_input_tokens"]
+    cache_write_tokens: ["mlflow.chat.tokenUsage#cache_creation_input_tokens"]
+    cost: ["mlflow.llm.cost#total_cost", "mlflow.llm.cost#input_cost + mlflow.llm.cost#output_cost"]
+    input: [mlflow.spanInputs]
+    output: [mlflow.spanOutputs]
+
+  # Langfuse keeps each detail beside `input` or `output`, unless it passes on OpenAI's own usage object.
+  langfuse:
+    kind: [langfuse.observation.type]
+    environment: [langfuse.environment]
+    app_version: [langfuse.release, langfuse.version]
+    scenario: [langfuse.trace.metadata.app.scenario, langfuse.observation.metadata.app.scenario]
+    model: [langfuse.observation.model.name]
+    input_tokens:
+      - langfuse.observation.usage_details#prompt_tokens
+      - langfuse.observation.usage_details#*input*
+    output_tokens:
+      - langfuse.observation.usage_details#completion_tokens
+      - langfuse.observation.usage_details#*output*
+    cache_read_tokens:
+      - langfuse.observation.usage_details#prompt_tokens_details.cached_tokens
+      - langfuse.observation.usage_details#input_tokens_details.cached_tokens
+      - langfuse.observation.usage_details#*cache_read*
+      - langfuse.observation.usage_details#*cached*
+    cache_write_tokens:
+      - langfuse.observation.usage_details#cache_creation_input_tokens
+      - langfuse.observation.usage_details#*cache_creation*
+      - langfuse.observation.usage_details#*cache_write*
+    reasoning_tokens:
+      - langfuse.observation.usage_details#completion_tokens_details.reasoning_tokens
+      - langfuse.observation.usage_details#output_tokens_details.reasoning_tokens
+      - langfuse.observation.usage_details#*reasoning*
+    cost: [langfuse.observation.cost_details#total, langfuse.observation.cost_details#**]
+    input: [langfuse.trace.input, langfuse.observation.input]
+    output: [langfuse.trace.output, langfuse.observation.output]
+
+  other:
+    kind: [db.system.name, db.system, $name]
+
+# What a span is, by the first `kind` key whose lower-cased value is listed.
+kinds:
+  model:
+    [model, llm, chat, chat_model, generation, generate_content, text_completion, completion, acompletion,
+     atext_completion, responses, aresponses, call_llm, ai.generatetext.dogenerate, ai.streamtext.dostream,
+     ai.generateobject.dogenerate, ai.streamobject.dostream]
+  embedding: [embedding, embeddings, aembedding, ai.embed.doembed, ai.embedmany.doembed]
+  retrieval:
+    [retrieval, retriever, retrieve, reranker, rerank, vectordb, pinecone, chroma, chromadb, qdrant, milvus,
+     weaviate, lancedb, marqo]
+  tool: [tool, execute_tool, ai.toolcall, tool.execute]
+  queue: [queue, queue.wait]
+  workflow:
+    [workflow, agent, chain, task, invoke_agent, create_agent, invoke_workflow, execute_event_loop_cycle,
+     ai.generatetext, ai.streamtext, ai.generateobject, ai.streamobject, ai.embed, ai.embedmany]
+
+# Instrumentations whose input count leaves cached tokens out. All of a rule's patterns must match the lower-cased
+# value. Elsewhere the counts themselves can prove it: more cached than input, or a total that adds up only so.
+cached_beside_input:
+  - {$scope: claude_agent_sdk, llm.token_count.prompt: .}
+  - {$scope: ^openlit, gen_ai.provider.name: ^anthropic}
+  - {$scope: ^openlit, gen_ai.system: ^anthropic}
+  - {telemetry.sdk.name: ^openlit, gen_ai.provider.name: ^anthropic}
+  - {gen_ai.usage.cache_write_input_tokens: ., gen_ai.request.model: claude|anthropic}
+  - {$scope: ^strands, gen_ai.usage.cache_read_input_tokens: ., gen_ai.request.model: claude|anthropic}
+  - ai.model.provider: anthropic
+    ai.usage.cachedInputTokens: .
+    ai.usage.inputTokenDetails.cacheReadTokens: ^$
+    ai.request.headers.user-agent: ^$|\bai/[1-5]\.
+
+workflow_outcomes:
+  completed: success
+  failed: terminal_error
+  abandoned: cancelled
+  guardrail_blocked: policy_blocked

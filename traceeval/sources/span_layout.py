@@ -1,0 +1,159 @@
+"""Everything that follows once a layout has given its rows as the common span table."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import ibis.expr.types as ir
+import pyarrow as pa
+
+from traceeval.calls import Prices
+from traceeval.clickhouse import fn, when
+from traceeval.engine import LimitError
+from traceeval.layers import project
+from traceeval.pricing import PriceTable
+from traceeval.rollup import roll_up
+from traceeval.sampler.weights import Samplers
+from traceeval.sources.base import Day, Layout, Scan, Slots, Span
+from traceeval.spans import ROLES, KeysInUse, SpanReader, filled, valid_duration
+from traceeval.window import DAY_NS, HOUR_NS, SECOND_NS, nanoseconds
+
+# Spans up to this long are allowed for on every day; longer ones are looked up.
+ORDINARY_SPAN_NS = 120 * SECOND_NS
+# How far before a window a root is sought whose children reach into it.
+LOOK_BACK_NS = 7 * DAY_NS
+IDS_PER_QUERY = 500
+
+
+class SpanLayout(Layout):
+    @abstractmethod
+    def keys_in_use(self, scan: Scan) -> KeysInUse: ...
+
+    @abstractmethod
+    def spans(
+        self, scan: Scan, keys: KeysInUse, trace_ids: Sequence[str] | None = None, content: bool = False
+    ) -> ir.Table:
+        """The common span table (spans.SPAN_COLUMNS) with at least these keys; with `content`, with all."""
+
+    def times(self, scan: Scan) -> ir.Table:
+        """`start_ns` and `duration_ns` of every span, as cheaply as the layout allows."""
+        return self.spans(scan, KeysInUse())
+
+    def reader(
+        self, scan: Scan, in_use: KeysInUse, only: Callable[[ir.Table], ir.BooleanValue] | None = None
+    ) -> SpanReader:
+        spans = self.spans(scan, in_use)
+        spans = spans.filter(filled(spans.trace_id), *([only(spans)] if only else []))
+        return SpanReader(spans, in_use, self.mapping)
+
+    def mapped_keys(self, days: Sequence[Day], extra: frozenset[str] = frozenset()) -> KeysInUse:
+        return self.keys_in_use(whole(days)).within(
+            self.mapping.value_keys() | self.mapping.input_keys() | extra
+        )
+
+    def days(self, window: Scan) -> list[Day]:
+        margin = nanoseconds(self.settings.span_margin)
+        since, until = window.since_ns // DAY_NS * DAY_NS, -(-window.until_ns // DAY_NS) * DAY_NS
+        times = self.times(Scan(since - LOOK_BACK_NS, until))
+        is_long = (times.duration_ns > ORDINARY_SPAN_NS) & valid_duration(times.duration_ns)
+        hours = times.select(
+            first=fn("intDiv", times.start_ns, HOUR_NS),
+            last=when(is_long, fn("intDiv", times.start_ns + times.duration_ns, HOUR_NS) + 1, 0),
+        )
+        found = [
+            (row["first"] * HOUR_NS, row["last"] * HOUR_NS) for row in self.engine.rows(hours.distinct())
+        ]
+        long_spans = [(first, last) for first, last in found if last]
+        days = []
+        for start in sorted({first // DAY_NS * DAY_NS for first, _ in found if since <= first < until}):
+            end = start + DAY_NS
+            # Yesterday's long root must be seen, or today's part of its trace would pass for a trace.
+            earlier = [
+                first for first, last in long_spans if start - LOOK_BACK_NS <= first < start <= last + margin
+            ]
+            later = [last for first, last in long_spans if start <= first < end]
+            days.append(
+                Day(
+                    start,
+                    min([start - margin - ORDINARY_SPAN_NS, *earlier]),
+                    max([end + ORDINARY_SPAN_NS, *later]) + margin + 1,
+                )
+            )
+        return days
+
+    def roots(self, days: Sequence[Day], slots: Slots, prices: PriceTable | None) -> ir.Table:
+        samplers = Samplers(self.settings)
+        in_use = self.mapped_keys(days, samplers.keys)
+        reader = self.reader(slots.scan, in_use, lambda spans: slots.in_shard(spans.trace_id))
+        priced = Prices(prices, self._models(self.reader(whole(days), in_use))) if prices else None
+        return roll_up(reader, nanoseconds(self.settings.span_margin), priced, samplers.weighing(reader))
+
+    def _models(self, reader: SpanReader) -> list[tuple[str, str]]:
+        named = project(reader.spans, provider=reader.text("provider"), model=reader.text("model"))
+        rows = self.engine.rows(named.distinct())
+        # One call may take its provider from one span and its model from another.
+        providers = sorted({"", *(row["provider"] for row in rows)})
+        pairs = {(row["provider"], row["model"]) for row in rows if row["model"]}
+        return sorted(
+            pairs | {(provider, model) for given, model in pairs if not given for provider in providers}
+        )
+
+    def left_out(self, window: Scan) -> list[str]:
+        spans = self.spans(window, KeysInUse(), trace_ids=[""])
+        count = self.engine.rows(spans.aggregate(spans=spans.count()))[0]["spans"]
+        return [f"Spans left out because they have no trace id: {count:,}."] if count else []
+
+    def content(self, wanted: dict[Day, list[str]]) -> Iterator[tuple[str, list[Span]]]:
+        in_use = self.mapped_keys(list(wanted))
+        for day, trace_ids in wanted.items():
+            pending = [trace_ids[at : at + IDS_PER_QUERY] for at in range(0, len(trace_ids), IDS_PER_QUERY)]
+            while pending:
+                batch = pending.pop()
+                reader = SpanReader(self.spans(day.scan, in_use, batch, content=True), in_use, self.mapping)
+                try:
+                    rows = self.engine.arrow(with_roles(reader, *CONTENT_COLUMNS))
+                except LimitError:
+                    if len(batch) == 1:
+                        raise
+                    pending += [batch[::2], batch[1::2]]
+                    continue
+                yield from by_trace(rows)
+
+
+CONTENT_COLUMNS = (
+    *("trace_id", "span_id", "parent_id", "name", "status", "status_message", "start_ns", "duration_ns"),
+    *("attributes", "event_names", "event_attributes"),
+)
+
+
+def whole(days: Sequence[Day]) -> Scan:
+    return Scan(min(day.since_ns for day in days), max(day.until_ns for day in days))
+
+
+def with_roles(reader: SpanReader, *columns: str) -> ir.Table:
+    kept = {name: reader.spans[name] for name in columns}
+    return project(reader.spans, **kept, role=reader.role, call_like=reader.is_call_like)
+
+
+def by_trace(rows: pa.Table) -> Iterator[tuple[str, list[Span]]]:
+    """Rows with CONTENT_COLUMNS, `role` and `call_like`, a trace at a time."""
+    places: dict[str, list[int]] = {}
+    for place, trace_id in enumerate(rows["trace_id"].to_pylist()):
+        places.setdefault(trace_id, []).append(place)
+    rows = rows.combine_chunks()
+    for trace_id, taken in places.items():
+        yield trace_id, [_span(row) for row in rows.take(taken).to_pylist()]
+
+
+def _span(row: dict[str, Any]) -> Span:
+    return Span(
+        *(row[name] for name in CONTENT_COLUMNS[1:8]),
+        role=ROLES[row["role"]],
+        call_like=bool(row["call_like"]),
+        # ClickHouse's maps give the first value of a repeated key.
+        attributes=dict(reversed(row["attributes"])),
+        events=[
+            (name, dict(reversed(bag)))
+            for name, bag in zip(row["event_names"], row["event_attributes"], strict=True)
+        ],
+    )

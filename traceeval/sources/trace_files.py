@@ -1,0 +1,89 @@
+"""Trace files, staged as `otel_traces` Parquet so that the same queries run on them."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from traceeval.clickhouse import is_in, quote
+from traceeval.engine import local, path_pattern
+from traceeval.mapping import BLANKS
+from traceeval.sampler.weights import Samplers
+from traceeval.settings import Settings
+from traceeval.sources.base import Day, Part, Span
+from traceeval.sources.files import TraceFiles
+from traceeval.sources.otel import OtelLayout
+from traceeval.sources.span_layout import by_trace, whole, with_roles
+
+_BAG = "Map(String, String)"
+_TEXT = (
+    "TraceId SpanId ParentSpanId TraceState SpanName SpanKind ServiceName ScopeName StatusCode StatusMessage"
+)
+COLUMNS = dict.fromkeys(_TEXT.split(), "String") | {
+    "Timestamp": "DateTime64(9, 'UTC')",
+    "Duration": "Int64",
+    "SpanAttributes": _BAG,
+    "ResourceAttributes": _BAG,
+    "Events.Name": "Array(String)",
+    "Events.Attributes": f"Array({_BAG})",
+    "AttributeTypes": _BAG,
+    "SpanBytes": "Int64",
+}
+_COMMON_NAMES = {
+    "TraceId": "trace_id",
+    "SpanId": "span_id",
+    "ParentSpanId": "parent_id",
+    "SpanName": "name",
+    "StatusMessage": "status_message",
+    "Duration": "duration_ns",
+    "SpanAttributes": "attributes",
+    "Events.Name": "event_names",
+    "Events.Attributes": "event_attributes",
+}
+
+
+class FileLayout(OtelLayout):
+    """The staged files hold values only for the mapping's keys and `extra_keys`."""
+
+    def __init__(self, paths: Sequence[Path], settings: Settings, extra_keys: frozenset[str]) -> None:
+        self.files = TraceFiles(paths)
+        self.keep = settings.mapping().value_keys() | Samplers(settings).keys | extra_keys
+        staged = self.files.stage(self.keep, BLANKS)
+        structure = quote(", ".join(f"`{name}` {dtype}" for name, dtype in COLUMNS.items()))
+        table = f"file({path_pattern(staged.parquet)}, Parquet, {structure})"
+        super().__init__(local(), settings, lambda: list(map(_part, staged.parquet)), table, COLUMNS)
+        self.notes += staged.notes
+
+    def content(self, wanted: dict[Day, list[str]]) -> Iterator[tuple[str, list[Span]]]:
+        trace_ids = [trace_id for ids in wanted.values() for trace_id in ids]
+        days = list(wanted)
+        reader = self.reader(
+            whole(days), self.mapped_keys(days), lambda spans: is_in(spans.trace_id, trace_ids)
+        )
+        roles = self.engine.arrow(with_roles(reader, "trace_id", "span_id"))
+        roles = roles.group_by(["trace_id", "span_id"]).aggregate([("role", "max"), ("call_like", "max")])
+        known = _span_keys(roles["trace_id"], roles["span_id"])
+        for rows in self.files.read_traces(trace_ids, self.keep, BLANKS):
+            marks = roles.take(pc.index_in(_span_keys(rows["TraceId"], rows["SpanId"]), known))
+            common = {name: rows[source] for source, name in _COMMON_NAMES.items()} | {
+                "status": pc.ascii_lower(rows["StatusCode"]),
+                "start_ns": rows["Timestamp"].cast(pa.int64()),
+                "role": marks["role_max"].fill_null(0),
+                "call_like": marks["call_like_max"].fill_null(False),
+            }
+            yield from by_trace(pa.table(common))
+
+
+def _span_keys(trace_ids: pa.ChunkedArray, span_ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(trace_ids.cast(pa.string()), span_ids.cast(pa.string()), " ")
+
+
+def _part(parquet: Path) -> Part:
+    metadata = pq.read_metadata(parquet)
+    column = metadata.schema.names.index("Timestamp")
+    groups = [metadata.row_group(index).column(column).statistics for index in range(metadata.num_row_groups)]
+    if not groups or not all(group and group.has_min_max for group in groups):
+        return Part(parquet.name)
+    return Part(parquet.name, min(group.min_raw for group in groups), max(group.max_raw for group in groups))

@@ -1,0 +1,108 @@
+"""Where rolled-up days are kept: Parquet in the local cache, or tables in a scratch database."""
+
+import json
+import os
+import secrets
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ibis.expr.types as ir
+
+from traceeval import disk
+from traceeval.clickhouse import identifier, quote, table_expression
+from traceeval.engine import Engine, Query, local
+
+SCRATCH_PREFIX = "traceeval_roots_"
+
+
+class Store(ABC):
+    """Immutable parts, each the result of one query. A small local record says which belong together."""
+
+    engine: Engine
+
+    def __init__(self, schema: dict[str, str]) -> None:
+        self.schema = schema
+        self.folder = disk.cache_folder() / "snapshots"
+
+    @abstractmethod
+    def write(self, label: str, engine: Engine, query: Query) -> str:
+        """Run the query and keep its rows; returns the part's name."""
+
+    @abstractmethod
+    def intact(self, parts: Sequence[str]) -> bool: ...
+
+    @abstractmethod
+    def table(self, parts: Sequence[str]) -> ir.Table: ...
+
+    def remember(self, key: str, record: dict[str, Any]) -> None:
+        disk.write_text(self.folder / f"{key}.json", json.dumps(record))
+
+    def recall(self, key: str) -> dict[str, Any] | None:
+        """The record under the key, if it and all its `parts` are whole."""
+        path = self.folder / f"{key}.json"
+        try:
+            record = json.loads(path.read_bytes())
+            if not self.intact(record["parts"]):
+                return None
+            os.utime(path)
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        return record
+
+
+class ParquetStore(Store):
+    engine = local()
+
+    def write(self, label: str, engine: Engine, query: Query) -> str:
+        rows = engine.raw(query, "Parquet")
+        name = f"{label}-{secrets.token_hex(6)}-{zlib.crc32(rows):08x}.parquet"
+        with disk.replacing(self.folder / name) as partial:
+            partial.write_bytes(rows)
+        return name
+
+    def intact(self, parts: Sequence[str]) -> bool:
+        for name in parts:
+            if not name.endswith(f"-{_checksum(self.folder / name):08x}.parquet"):
+                return False
+            os.utime(self.folder / name)  # pruning goes by last use
+        return True
+
+    def table(self, parts: Sequence[str]) -> ir.Table:
+        return local().parquet([self.folder / name for name in parts], self.schema, "roots")
+
+
+class ScratchStore(Store):
+    def __init__(self, schema: dict[str, str], engine: Engine, database: str) -> None:
+        super().__init__(schema)
+        self.engine = engine
+        self.database = database
+
+    def write(self, label: str, engine: Engine, query: Query) -> str:
+        name = f"{SCRATCH_PREFIX}{label.replace('-', '')}_{secrets.token_hex(6)}"
+        engine.command(
+            f"CREATE OR REPLACE TABLE {identifier(self.database)}.{name} ENGINE = MergeTree ORDER BY tuple() "
+            f"AS {engine.to_sql(query)}"
+        )
+        return name
+
+    def intact(self, parts: Sequence[str]) -> bool:
+        present = self.engine.rows(f"SELECT name FROM system.tables WHERE database = {quote(self.database)}")
+        return set(parts) <= {row["name"] for row in present}
+
+    def table(self, parts: Sequence[str]) -> ir.Table:
+        if not parts:
+            return local().parquet([], self.schema, "roots")
+        # Named one by one, so that a dropped table is an error and not fewer rows.
+        selects = " UNION ALL ".join(f"SELECT * FROM {identifier(self.database)}.{name}" for name in parts)
+        return table_expression(f"({selects})", self.schema, self.engine, "roots")
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
