@@ -22,6 +22,7 @@ dialects:
     fallback: [llm.fallback, llm.used_fallback, app.used_fallback]
     queue_wait_ms: [app.queue_wait_ms, queue_wait_ms]
     sample_rate: [SampleRate]
+    summary: [traceeval.summary]
     kind: [app.span.kind]
     billing_id: [billing.call_id]
     cost: [cost.amount]

@@ -15,6 +15,7 @@ from traceeval.clickhouse import TIMESTAMP, agg, any_of, cast, collect, const, f
 from traceeval.columns import CALL, fault_bit, snapshot_columns
 from traceeval.layers import project
 from traceeval.mapping import OUTCOMES, builtin
+from traceeval.sampler.summaries import unknown_without_children
 from traceeval.spans import (
     SpanReader,
     filled,
@@ -82,12 +83,17 @@ def roll_up(
 ) -> ir.Table:
     """The snapshot columns of every trace that has a span in the reader's table."""
     traces, root_bundle, call_bundle = _collect(reader, prices, weighing)
-    columns = _Trace(traces, root_bundle, call_bundle, margin_ns, prices).columns(reader)
+    trace = _Trace(traces, root_bundle, call_bundle, margin_ns, prices)
+    columns = trace.columns(reader)
+    if not is_absent(reader.text("summary")):
+        columns |= unknown_without_children(columns, trace.root.summary)
     if weighing:
         by_sampler = weighing.weight(
             traces, fn("toUnixTimestamp64Nano", columns["started_at"], type=dt.int64)
         )
-        columns["sample_weight"] = fn("coalesce", by_sampler, columns["sample_weight"])
+        # A weight that the trace declares is from an earlier sampler, as ours writes none.
+        declared = columns["sample_weight"]
+        columns["sample_weight"] = fn("coalesce", by_sampler * declared, by_sampler, declared)
     types = snapshot_columns(list(reader.mapping.labels))
     return project(traces, **{name: cast(columns[name], dtype) for name, dtype in types.items()})
 
@@ -106,6 +112,7 @@ def _collect(
     parent = hashed(spans.parent_id)
     failed = spans.status == "error"
     environment = reader.first(mapping.fields["environment"], resource=True)
+    summary = reader.text("summary")  # early in each bundle, so that a span sorts before its summary
     root = _Bundle(
         parent=parent,
         start=spans.start_ns,
@@ -113,6 +120,7 @@ def _collect(
         duration=spans.duration_ns,
         failed=failed,
         key=key,
+        summary=summary,
         name=spans["name"],
         service=spans.service,
         environment=environment,
@@ -124,6 +132,7 @@ def _collect(
     )
     call = _Bundle(
         key=key,
+        summary=summary,
         parent=parent,
         start=spans.start_ns,
         duration=spans.duration_ns,
@@ -149,6 +158,7 @@ def _collect(
         end=spans.start_ns + when(valid_duration(spans.duration_ns), spans.duration_ns, 0),
         impossible=~valid_duration(spans.duration_ns),
         environment=environment,
+        summary=filled(summary),
         root=root.value,
         may_be_root=any_of(
             [
@@ -177,6 +187,7 @@ def _collect(
             for role in PART_LATENCIES
             for end in ("start", "end")
         },
+        any_summary=agg("max", rows.summary),
         any_impossible=agg("max", rows.impossible),
         any_environment=agg("max", rows.environment),
         # For eligibility "no" outranks "yes"; for the other flags any claim outranks "no".
@@ -387,7 +398,7 @@ class _Trace:
         seen = {
             "no_root": ~self.has_root,
             "several_roots": self.parentless > 1,
-            "repeated_spans": size(self.within_reach) > size(self.spans),
+            "repeated_spans": (size(self.within_reach) > size(self.spans)) & ~self.row.any_summary,
             "spans_out_of_reach": self.delivered > size(self.within_reach),
             "impossible_duration": self.row.any_impossible,
             "parent_cycle": size(self.cycles) > 0,

@@ -41,6 +41,12 @@ Kind = Literal["model", "embedding", "retrieval", "tool", "queue", "workflow"]
 class SamplerVersion(Document):
     version: str
     effective_from: Time
+    _contracts: Path = Path("contracts")
+
+    @property
+    def contracts(self) -> Path:
+        """The folder beside traceeval.yml."""
+        return self._contracts
 
 
 class Settings(Document):
@@ -114,4 +120,8 @@ def load_settings(path: str | Path | None = None) -> Settings:
     """The given file, else `traceeval.yml` in the working folder, else the defaults."""
     if path is None and not Path(FILE_NAME).exists():
         return Settings()
-    return documents.load(Settings, Path(path or FILE_NAME))
+    file = Path(path or FILE_NAME)
+    settings = documents.load(Settings, file)
+    for sampler in settings.samplers:
+        sampler._contracts = file.absolute().with_name("contracts")
+    return settings

@@ -65,7 +65,9 @@ class Sampler:
         return (nested for policy in self.policies for nested in policy.walk())
 
 
-def read_sampler(config: Mapping[str, Any], origin: str, processor: str | None = None) -> Sampler:
+def read_sampler(
+    config: Mapping[str, Any], origin: str, processor: str | None = None, *, expand: bool = True
+) -> Sampler:
     """The sampler of a whole config, a Helm or operator file around one, or only the processor's block."""
     for wrapper in ("spec", "config"):
         config = _block(config, wrapper) or config
@@ -84,7 +86,8 @@ def read_sampler(config: Mapping[str, Any], origin: str, processor: str | None =
     if len(choices) > 1:
         raise TraceevalError(f"{origin} has several samplers. Choose with --processor: {', '.join(choices)}.")
     name = choices[0]
-    settings = validate(Settings, _expand(_block(processors, name), origin), f"{origin}, {name}")
+    block = _block(processors, name)
+    settings = validate(Settings, _expand(block, origin) if expand else block, f"{origin}, {name}")
     policies = tuple(read_policy(policy, origin) for policy in settings.policies)
     for repeated, count in Counter(policy.name for policy in policies).items():
         if count > 1:

@@ -44,11 +44,11 @@ class Threshold(Document):
 class Attributes(Document):
     """Where the rules look. Of several keys, the first that a span has counts.
 
-    The defaults are part of what a saved version means, so they do not follow the mapping's.
+    A key is a span attribute, `resource:KEY`, or `$name` for the span's name. The defaults are part of what a saved version means,
+    so they do not follow the mapping's.
     """
 
     scenario: _Keys = ("app.scenario", "llm.operation")
-    scenario_is_root_name: bool = False
     route_class: _Keys = ("llm.route_class",)
     outcome: _Keys = ("app.outcome", "llm.workflow.outcome")
     finish_reason: _Keys = ()
@@ -56,9 +56,13 @@ class Attributes(Document):
     """The whole trace's cost, on its root. The collector cannot add up spans."""
     tool_failed: _Keys = ("llm.tool_call.failed",)
     tool_spans: dict[_Text, _Keys] = {"gen_ai.operation.name": ("execute_tool",)}
-    """Values that mark a span as a tool call, which has also failed if its status is ERROR."""
+    """Values that mark a span as a tool call (none: any value), which has failed if its status is ERROR."""
     remote_parents: bool = False
     """Roots may have a parent in a caller that is not collected."""
+    root_names: _Keys = ()
+    """With `remote_parents`, names of spans that may be such a root."""
+    ids: _Keys = ("billing.call_id", "gen_ai.response.id", "app.request_id")
+    """Never masked, as calls whose ids were masked would count as one."""
     summary: _Keys = ()
     """Content-free keys that summaries keep besides the built-in ones."""
 
@@ -89,7 +93,7 @@ class SamplerContract(Document):
     content: Literal["mask", "drop"] = "mask"
     """Whether kept traces keep their text, masked, or only what summaries keep."""
     summaries: Literal["roots", "spans"] = "spans"
-    """`roots` is enough when every root carries the trace's cost."""
+    """What goes out unsampled and without content: every span, or only roots, which lack per-call figures."""
     attributes: Attributes = Attributes()
     measured: Measured
     evidence: dict[str, Any] = {}
@@ -107,7 +111,7 @@ class SamplerContract(Document):
                     f"{field} has a cost threshold that would never fire, as no measured root carries the "
                     "trace's total; have the application write llm.observed_cost_usd there and derive again"
                 )
-            if threshold.scenario and not (self.attributes.scenario or self.attributes.scenario_is_root_name):
+            if threshold.scenario and not self.attributes.scenario:
                 raise ValueError(f"{field} names a scenario, so `attributes.scenario` needs a key")
             if threshold.route_class and not self.attributes.route_class:
                 raise ValueError(f"{field} names a route class, so `attributes.route_class` needs a key")

@@ -10,7 +10,7 @@ import re2
 MAX_NESTING = 40
 
 PATHS = {
-    "name", "kind", "kind.string", "status.code", "status.message", "trace_id.string", "span_id.string",
+    "name", "kind", "kind.string", "status.code", "trace_id.string", "span_id.string",
     "parent_span_id.string", "trace_state", "start_time", "end_time", "start_time_unix_nano",
     "end_time_unix_nano", "spanevent.name",
 }  # fmt: skip
@@ -19,6 +19,8 @@ FUNCTIONS = {"IsRootSpan": 0, "IsMatch": 2, "Double": 1, "Int": 1, "String": 1}
 STATUSES = ("UNSET", "OK", "ERROR")
 KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 COMPARISONS = ("==", "!=", ">=", "<=", ">", "<")
+ARITHMETIC = ("+", "-", "*", "/")
+TESTS = ("and", "or", "not", "IsRootSpan", "IsMatch", *COMPARISONS)
 
 _ENUMS = {f"STATUS_CODE_{name}": n for n, name in enumerate(STATUSES)} | {
     f"SPAN_KIND_{name}": n for n, name in enumerate(KINDS)
@@ -104,6 +106,23 @@ def parse(condition: str, context: str = "span") -> Node:
     node = parser.either()
     if parser.tokens:
         raise parser.unexpected()
+    return _condition(node)
+
+
+def can_fail(node: Node) -> bool:
+    """Whether some span could make the collector raise an error over it."""
+    return any(
+        part.name in ("Double", "Int", "/")
+        or (part.name in ARITHMETIC and any(isinstance(n, Field) and n.key is not None for n in walk(part)))
+        for part in walk(node)
+        if isinstance(part, Apply)
+    )
+
+
+def _condition(node: Node) -> Node:
+    is_flag = isinstance(node, Literal) and node.kind == "bool"
+    if not is_flag and not (isinstance(node, Apply) and node.name in TESTS):
+        raise ValueError("a value stands where a condition must; compare it with something, as in `== true`")
     return node
 
 
@@ -138,7 +157,7 @@ class _Parser:
         parts = [operand()]
         while self.take(word):
             parts.append(operand())
-        return Apply(word, tuple(parts)) if len(parts) > 1 else parts[0]
+        return Apply(word, tuple(map(_condition, parts))) if len(parts) > 1 else parts[0]
 
     def either(self) -> Node:
         self.deeper()
@@ -147,7 +166,7 @@ class _Parser:
         return node
 
     def negation(self) -> Node:
-        return Apply("not", (self.comparison(),)) if self.take("not") else self.comparison()
+        return Apply("not", (_condition(self.comparison()),)) if self.take("not") else self.comparison()
 
     def comparison(self) -> Node:
         left = self.sum()

@@ -113,10 +113,9 @@ class OttlCondition(Document):
     def _can_be_replayed(self) -> Self:
         if not self.conditions:
             raise ValueError("it has no `span` or `spanevent` condition; add one")
-        used = {n.name for c in self.conditions for n in ottl.walk(c) if isinstance(n, ottl.Apply)}
-        if self.error_mode == "propagate" and used & {"Double", "Int", "/"}:
+        if self.error_mode == "propagate" and any(map(ottl.can_fail, self.conditions)):
             raise ValueError(
-                "under `error_mode: propagate` a failed conversion or division makes the decision depend on "
+                "under `error_mode: propagate` a failed conversion or sum makes the decision depend on "
                 "the order of spans, so replay cannot evaluate it. Use `error_mode: ignore`"
             )
         return self

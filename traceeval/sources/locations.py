@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 from traceeval.clickhouse import identifier
 from traceeval.engine import Embedded, Engine
 from traceeval.errors import TraceevalError
+from traceeval.sampler.summaries import WithSummaries
 from traceeval.server import Server
 from traceeval.settings import Settings
 from traceeval.sources import otel
@@ -61,7 +62,8 @@ class Database(Location):
         with self.engine.session():
             table, columns = self._table()
             if columns.keys() >= otel.REQUIRED:
-                yield otel.OtelLayout(self.engine, settings, table.parts, table.path, columns)
+                spans = WithSummaries(table)
+                yield otel.OtelLayout(self.engine, settings, spans.parts, spans.path, columns)
             else:
                 raise TraceevalError(f"The table {table.path} is in no known layout. See docs/sources.md.")
 

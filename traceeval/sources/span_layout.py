@@ -13,6 +13,7 @@ from traceeval.engine import LimitError
 from traceeval.layers import project
 from traceeval.pricing import PriceTable
 from traceeval.rollup import roll_up
+from traceeval.sampler.summaries import SUMMARY_KEY
 from traceeval.sampler.weights import Samplers
 from traceeval.sources.base import Day, Layout, Scan, Slots, Span
 from traceeval.spans import ROLES, KeysInUse, SpanReader, filled, valid_duration
@@ -142,7 +143,9 @@ def by_trace(rows: pa.Table) -> Iterator[tuple[str, list[Span]]]:
         places.setdefault(trace_id, []).append(place)
     rows = rows.combine_chunks()
     for trace_id, taken in places.items():
-        yield trace_id, [_span(row) for row in rows.take(taken).to_pylist()]
+        spans = map(_span, rows.take(taken).to_pylist())
+        if kept := [span for span in spans if SUMMARY_KEY not in span.attributes]:
+            yield trace_id, kept
 
 
 def _span(row: dict[str, Any]) -> Span:

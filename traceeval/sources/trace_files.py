@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import ibis.expr.types as ir
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from traceeval.clickhouse import is_in, quote
+from traceeval.clickhouse import fn, is_in, quote
 from traceeval.engine import local, path_pattern
 from traceeval.mapping import BLANKS
 from traceeval.sampler.weights import Samplers
@@ -16,6 +17,7 @@ from traceeval.sources.base import Day, Part, Span
 from traceeval.sources.files import TraceFiles
 from traceeval.sources.otel import OtelLayout
 from traceeval.sources.span_layout import by_trace, whole, with_roles
+from traceeval.spans import KeysInUse
 
 _BAG = "Map(String, String)"
 _TEXT = (
@@ -55,6 +57,14 @@ class FileLayout(OtelLayout):
         table = f"file({path_pattern(staged.parquet)}, Parquet, {structure})"
         super().__init__(local(), settings, lambda: list(map(_part, staged.parquet)), table, COLUMNS)
         self.notes += staged.notes
+
+    def carried(self, rows: ir.Table, keys: KeysInUse, content: bool) -> dict[str, ir.Value]:
+        """With what replaying a sampler needs and staging would otherwise lose."""
+        text_bytes = fn("toInt64", rows.SpanBytes, type="int64")
+        return super().carried(rows, keys, content) | {
+            "attribute_types": rows.AttributeTypes,
+            "text_bytes": text_bytes,
+        }
 
     def content(self, wanted: dict[Day, list[str]]) -> Iterator[tuple[str, list[Span]]]:
         trace_ids = [trace_id for ids in wanted.values() for trace_id in ids]
