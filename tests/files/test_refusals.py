@@ -76,6 +76,7 @@ def test_a_line_cut_anywhere_is_refused_with_its_number(length, before, after):
         (GOOD + GOOD.replace(b"chat", b"caf\xe9"), "line 2: the text is not UTF-8"),
         (GOOD.decode().encode("utf-16"), "Save it as UTF-8"),
         (b'{\n "resourceSpans": [\n  {\n', "line 3: the JSON is cut short"),
+        (b'{"resourceSpans":[\n{"resource":{}},\n{"resource":{}},\n', "line 3: the JSON is cut short"),
         (lines({"resourceSpans": [{"spans": [span()]}]}), "unknown field `spans`"),
         (lines({"resourceSpans": [{"librarySpans": [{"spans": [span()]}]}]}), "OTLP does not define"),
         (lines(request(span()) | {"batches": request(span(2))["resourceSpans"]}), "given twice"),

@@ -55,7 +55,7 @@ def is_framed(head: bytes) -> bool:
 def opened(path: Path) -> Iterator[Any]:
     """The file's bytes, decompressed if need be. The content decides, as names are often wrong."""
     try:
-        with path.open("rb", buffering=HEAD_BYTES) as file:
+        with io.BufferedReader(io.FileIO(path), CHUNK_BYTES) as file:
             magic = file.peek(4)
             decompress: Any = (
                 gzip.open if magic.startswith(GZIP) else zstd.open if ZSTD.match(magic) else None

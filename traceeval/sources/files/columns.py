@@ -1,14 +1,16 @@
 """Flat arrays as rows of `otel_traces`, with or without their content."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from traceeval.sources.files.flattening import NUMBER, TEXT, TIME, Flat
+from traceeval.sources.files.flattening import KINDS, STATUSES, TEXT, Flat
+from traceeval.sources.files.otlp import TYPES
 
+TIME = pa.timestamp("ns", "UTC")
 MAP = pa.map_(TEXT, pa.field("value", TEXT, nullable=False))
 COLUMNS = {
     "Timestamp": TIME,
@@ -22,14 +24,14 @@ COLUMNS = {
     "ResourceAttributes": MAP,
     "ScopeName": TEXT,
     "SpanAttributes": MAP,
-    "Duration": NUMBER,
+    "Duration": pa.int64(),
     "StatusCode": TEXT,
     "StatusMessage": TEXT,
     "Events.Timestamp": pa.list_(pa.field("element", TIME, nullable=False)),
     "Events.Name": pa.list_(pa.field("element", TEXT, nullable=False)),
     "Events.Attributes": pa.list_(pa.field("element", MAP, nullable=False)),
     "AttributeTypes": MAP,
-    "SpanBytes": NUMBER,
+    "SpanBytes": pa.int64(),
 }
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in COLUMNS.items()])
 
@@ -48,28 +50,28 @@ class Content(NamedTuple):
 
 def to_table(flats: Sequence[Flat], content: Content) -> tuple[pa.Table, np.ndarray]:
     """A row per span, and for each row the number of its chunk."""
-    flat = {name: pa.concat_arrays([some[name] for some in flats]) for name in flats[0]}
+    flat = {name: _joined([some[name] for some in flats]) for name in flats[0]}
     scope_of = _owners(flat["scope.spans"])
     resource_of = _owners(flat["resource.scopes"])[scope_of]
     of_resource, of_span, of_event = (_attributes(flat, o, content) for o in ("resource", "span", "event"))
     events = _offsets(flat["span.events"])
     event_bytes = _sums(_sizes(flat["event.name"]) + of_event.sizes, events)
     columns = {
-        "Timestamp": flat["span.start"].cast(TIME),
+        "Timestamp": pa.array(flat["span.start"], TIME),
         "TraceId": flat["span.trace_id"],
         "SpanId": flat["span.id"],
         "ParentSpanId": flat["span.parent"],
         "TraceState": flat["span.trace_state"],
         "SpanName": flat["span.name"],
-        "SpanKind": flat["span.kind"],
+        "SpanKind": pa.array(KINDS).take(flat["span.kind"]),
         "ServiceName": of_resource.service_names().take(resource_of),
         "ResourceAttributes": of_resource.stored.take(resource_of),
         "ScopeName": flat["scope.name"].take(scope_of),
         "SpanAttributes": of_span.stored,
-        "Duration": pc.subtract(flat["span.end"], flat["span.start"]),
-        "StatusCode": flat["span.status"],
+        "Duration": flat["span.end"] - flat["span.start"],
+        "StatusCode": pa.array(STATUSES).take(flat["span.status"]),
         "StatusMessage": flat["span.message"] if content.full else pa.repeat("", len(scope_of)),
-        "Events.Timestamp": pa.ListArray.from_arrays(events, flat["event.time"].cast(TIME)),
+        "Events.Timestamp": pa.ListArray.from_arrays(events, pa.array(flat["event.time"], TIME)),
         "Events.Name": pa.ListArray.from_arrays(events, flat["event.name"]),
         "Events.Attributes": pa.ListArray.from_arrays(events, of_event.stored),
         "AttributeTypes": _types(of_span, of_resource, resource_of),
@@ -102,7 +104,7 @@ def _attributes(flat: Flat, owner: str, content: Content) -> _Attributes:
             types.take(firsts),
         )
     kept = pc.is_in(keys, content.keep)
-    typed = pc.indices_nonzero(pc.and_(kept, types.is_valid())).to_numpy()
+    typed = np.flatnonzero(np.asarray(kept) & (types > 0))
     stored = whole = _map(owners, keys, values, len(counts))
     if not content.full:
         # A value longer than every blank is none of them, and need not be hashed.
@@ -112,7 +114,7 @@ def _attributes(flat: Flat, owner: str, content: Content) -> _Attributes:
     return _Attributes(
         whole,
         stored,
-        types=_map(owners[typed], keys.take(typed), types.take(typed), len(counts)),
+        types=_map(owners[typed], keys.take(typed), pa.array(TYPES).take(types[typed]), len(counts)),
         sizes=_sums(_sizes(keys) + _sizes(values), whole.offsets.to_numpy()),
     )
 
@@ -139,17 +141,21 @@ def _types(of_span: _Attributes, of_resource: _Attributes, resource_of: np.ndarr
     return _map(owners[order], keys.take(order), kinds.take(order), len(resource_of))
 
 
+def _joined(arrays: list[Any]) -> Any:
+    return np.concatenate(arrays) if isinstance(arrays[0], np.ndarray) else pa.concat_arrays(arrays)
+
+
 def _map(owners: np.ndarray, keys: pa.Array, values: pa.Array, rows: int) -> pa.MapArray:
     return pa.MapArray.from_arrays(_offsets(np.bincount(owners, minlength=rows)), keys, values)
 
 
-def _owners(counts: pa.Array | np.ndarray) -> np.ndarray:
+def _owners(counts: np.ndarray) -> np.ndarray:
     """For lists of these lengths laid end to end, the list that each item belongs to."""
-    return np.repeat(np.arange(len(counts)), np.asarray(counts))
+    return np.repeat(np.arange(len(counts)), counts)
 
 
-def _offsets(counts: pa.Array | np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(np.asarray(counts))]).astype(np.int32)
+def _offsets(counts: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
 
 
 def _sizes(texts: pa.Array) -> np.ndarray:

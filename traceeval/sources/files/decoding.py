@@ -40,7 +40,7 @@ SPAN_KEYS = re.compile(rb'"(?:span_?id|traceid|resource_?spans)"\s*:', re.IGNORE
 
 # Half a surrogate pair is what JavaScript leaves when it cuts a string; Python writes a bare NaN.
 SURROGATES = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F]..))")
-BARE_NAN = re.compile(rb'((?:ouble_?[vV]alue|"value)"\s*:\s*)(NaN|-?Infinity)')
+BARE_NAN = re.compile(rb'(alue"\s*:\s*)(NaN|-?Infinity)')
 
 _standard = msgspec.json.Decoder(Request | list[Request], strict=False)
 _untyped = msgspec.json.Decoder(float_hook=Decimal)
@@ -169,24 +169,25 @@ def json_values(text: Any) -> list[Raw]:
         raise _malformed(text, str(error)) from None
 
 
-def repaired(text: bytes) -> bytes:
+def repaired(text: Any) -> Any:
     """The same lines without byte order marks and the two slips that JSON writers commonly make."""
-    text = text.removeprefix(chunks.BOM).replace(b"\n" + chunks.BOM, b"\n")
-    text = SURROGATES.sub(lambda found: rb"\ufffd" if found[1] else found[0], text)
-    return BARE_NAN.sub(rb'\1"\2"', text)
+    text = text if isinstance(text, bytearray) else bytearray(text)  # mended in place, as it may be large
+    for found in re.finditer(chunks.BOM, text):
+        if found.start() == 0 or text[found.start() - 1] == ord("\n"):
+            text[found.start() : found.end()] = b"   "
+    for found in SURROGATES.finditer(text):
+        if found[1]:
+            text[found.start() : found.end()] = rb"\ufffd"
+    return BARE_NAN.sub(rb'\1"\2"', text) if BARE_NAN.search(text) else text
 
 
 def _malformed(text: bytes, error: str) -> Malformed:
     byte = re.search(r"\(byte (\d+)\)", error)
     end = int(byte[1]) if byte else len(text.rstrip())
     # In JSON lines, a cut line may only trip the decoder on a later one.
-    for line in re.finditer(rb'^\{"[^\n]*+(?=\n\s*+\{")', text, re.MULTILINE):
-        if line.start() > end:
-            break
-        try:
-            _raw.decode_lines(line[0])
-        except msgspec.DecodeError:
-            end = line.start()
+    for pair in re.finditer(rb'^ {0,3}(\{"[^\n]*+)(?=\n\s*+(\{"[^\n]*+))', text, re.MULTILINE):
+        if pair.start() <= end and _is_json(pair[2]) and not _is_json(pair[1]):
+            end = pair.start()
             break
     if not re.match(rb"\s*[{\[]", text):
         return Malformed(NOT_TRACES, text.count(b"\n", 0, end))
@@ -196,6 +197,12 @@ def _malformed(text: bytes, error: str) -> Malformed:
         else f"the JSON is cut short. {chunks.CUT}"
     )
     return Malformed(problem, text.count(b"\n", 0, end))
+
+
+def _is_json(line: bytes) -> bool:
+    with suppress(msgspec.DecodeError):
+        return bool(_raw.decode_lines(line))
+    return False
 
 
 def split(value: Any, size: int) -> Iterator[tuple[Any, Raw]]:
@@ -230,8 +237,6 @@ def split(value: Any, size: int) -> Iterator[tuple[Any, Raw]]:
 
 def lines_before(problem: Unreadable, text: bytes, fault: Callable[[bytes], Unreadable | None]) -> int:
     """How many lines precede the smallest piece of a JSON text in which `fault` finds this problem."""
-    if isinstance(problem, Malformed):
-        return problem.lines_before
 
     def has_fault(piece: Any) -> bool:
         return str(fault(bytes(piece))) == str(problem)

@@ -6,14 +6,13 @@ from collections.abc import Container, Sequence
 from functools import lru_cache
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 
 from traceeval.sources.files import otlp
 from traceeval.sources.files.otlp import Unreadable
 
 TEXT = pa.string()
-NUMBER = pa.int64()
-TIME = pa.timestamp("ns", "UTC")
 
 # In the order of their numbers in OTLP.
 KINDS = ("Unspecified", "Internal", "Server", "Client", "Producer", "Consumer")
@@ -22,7 +21,7 @@ STATUSES = ("Unset", "Ok", "Error")
 HEX_ID = re.compile(r"(?:0x)?([0-9a-fA-F]{32}|[0-9a-fA-F]{16}|0*)")
 BASE64_ID = {32: re.compile(r"[\w+/-]{22}==", re.ASCII), 16: re.compile(r"[\w+/-]{11}=", re.ASCII)}
 
-Flat = dict[str, pa.Array]
+Flat = dict[str, pa.Array | np.ndarray]  # texts in Arrow; numbers in NumPy, which takes them faster
 
 
 def flatten(chunks: Sequence[Sequence[otlp.Request]], only: Container[str] | None = None) -> Flat:
@@ -69,14 +68,14 @@ def flatten(chunks: Sequence[Sequence[otlp.Request]], only: Container[str] | Non
 def _attributes(owner: str, lists: list[tuple[otlp.KeyValue, ...]]) -> Flat:
     pairs = list(chain.from_iterable(lists))
     texts = [pair.value.string_value for pair in pairs]
-    types: list[str | None] = [None] * len(pairs)
+    types = bytearray(len(pairs))
     for at in [at for at, text in enumerate(texts) if text is None]:
         types[at], texts[at] = otlp.as_text(pairs[at].value)
     return {
         f"{owner}.attributes": _lengths(lists),
         f"{owner}_attribute.key": pa.array([pair.key for pair in pairs], TEXT),
         f"{owner}_attribute.value": pa.array(texts, TEXT),
-        f"{owner}_attribute.type": pa.array(types, TEXT),
+        f"{owner}_attribute.type": np.frombuffer(types, np.uint8),
     }
 
 
@@ -104,20 +103,20 @@ def _hex_id(spelled: str, field: str, digits: int) -> str:
     return text if text.strip("0") else ""
 
 
-def _enum(values: list[int | str], names: tuple[str, ...], field: str, prefix: str) -> pa.Array:
-    known = {"": names[0]} | {key: name for at, name in enumerate(names) for key in (str(at), name.upper())}
+def _enum(values: list[int | str], names: tuple[str, ...], field: str, prefix: str) -> np.ndarray:
+    known = {"": 0} | {key: at for at, name in enumerate(names) for key in (str(at), name.upper())}
     standard = {value: known.get(str(value).upper().removeprefix(prefix)) for value in set(values)}
     if None in standard.values():
         raise Unreadable(f"a span's {field} is none of {', '.join(names)} or their numbers. Correct it")
-    return pa.array([standard[value] for value in values], TEXT)
+    return np.fromiter(map(standard.get, values), np.uint8, len(values))
 
 
-def _times(nanoseconds: list[int]) -> pa.Array:
+def _times(nanoseconds: list[int]) -> np.ndarray:
     try:
-        return pa.array(nanoseconds, NUMBER)
+        return np.fromiter(nanoseconds, np.int64, len(nanoseconds))
     except OverflowError:
         raise Unreadable("a time lies after the year 2262. Correct or remove the span") from None
 
 
-def _lengths(lists: Sequence[Sequence[object]]) -> pa.Array:
-    return pa.array(list(map(len, lists)), NUMBER)
+def _lengths(lists: Sequence[Sequence[object]]) -> np.ndarray:
+    return np.fromiter(map(len, lists), np.int64, len(lists))

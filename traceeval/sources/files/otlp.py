@@ -10,14 +10,20 @@ import msgspec
 MAX_NESTING = 64
 TOO_DEEP = f"values are nested more than {MAX_NESTING} levels deep. Flatten them or store them as a string"
 
+TYPES = ("string", "int", "double", "bool", "array", "map", "bytes")
+STRING, INT, DOUBLE, BOOL, ARRAY, MAP, BYTES = range(len(TYPES))
+
 Nanoseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+_encode = msgspec.json.Encoder().encode
 
 
 class Unreadable(Exception):
     """What is wrong and the remedy. The reader adds the file and line."""
 
 
-class Message(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True, gc=False):
+class Message(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
     """Unknown fields fail, so that another spelling is never taken for a missing field.
 
     Fields typed `Any` are part of OTLP but have no column.
@@ -36,7 +42,7 @@ class AnyValue(Message):
 
 class KeyValue(Message):
     key: str = ""
-    value: AnyValue = AnyValue()
+    value: AnyValue = msgspec.field(default_factory=AnyValue)
 
 
 class ArrayValue(Message):
@@ -68,7 +74,7 @@ class Span(Message):
     start_time_unix_nano: Nanoseconds = 0
     end_time_unix_nano: Nanoseconds = 0
     attributes: tuple[KeyValue, ...] = ()
-    status: Status = Status()
+    status: Status = msgspec.field(default_factory=Status)
     events: tuple[Event, ...] = ()
     trace_state: str = ""
     flags: Any = None
@@ -86,7 +92,7 @@ class Scope(Message):
 
 
 class ScopeSpans(Message):
-    scope: Scope = Scope()
+    scope: Scope = msgspec.field(default_factory=Scope)
     spans: tuple[Span, ...] = ()
     schema_url: Any = None
 
@@ -98,7 +104,7 @@ class Resource(Message):
 
 
 class ResourceSpans(Message):
-    resource: Resource = Resource()
+    resource: Resource = msgspec.field(default_factory=Resource)
     scope_spans: tuple[ScopeSpans, ...] = ()
     schema_url: Any = None
 
@@ -110,22 +116,22 @@ class Request(Message):
     resource_profiles: Any = None
 
 
-def as_text(value: AnyValue, depth: int = 0) -> tuple[str | None, str]:
+def as_text(value: AnyValue, depth: int = 0) -> tuple[int, str]:
     """A value's type and its text as the collector stores it (pcommon.Value.AsString)."""
     if value.int_value is not None:
-        return "int", str(value.int_value)
+        return INT, str(value.int_value)
     if value.double_value is not None:
-        return "double", _double_text(value.double_value)
+        return DOUBLE, _double_text(value.double_value)
     if value.bool_value is not None:
-        return "bool", "true" if value.bool_value else "false"
+        return BOOL, "true" if value.bool_value else "false"
     if value.array_value is not None:
-        return "array", "[" + ",".join([_json(item, depth + 1) for item in value.array_value.values]) + "]"
+        return ARRAY, "[" + ",".join([_json(item, depth + 1) for item in value.array_value.values]) + "]"
     if value.kvlist_value is not None:
         members = {pair.key: _json(pair.value, depth + 1) for pair in value.kvlist_value.values}
-        return "map", "{" + ",".join([f"{_quoted(key)}:{members[key]}" for key in sorted(members)]) + "}"
+        return MAP, "{" + ",".join([f"{_quoted(key)}:{members[key]}" for key in sorted(members)]) + "}"
     if value.bytes_value is not None:
-        return "bytes", base64.b64encode(value.bytes_value).decode()
-    return None, ""
+        return BYTES, base64.b64encode(value.bytes_value).decode()
+    return STRING, ""
 
 
 def _json(value: AnyValue, depth: int) -> str:
@@ -135,21 +141,18 @@ def _json(value: AnyValue, depth: int) -> str:
         return _quoted(value.string_value)
     kind, text = as_text(value, depth)
     # JSON has no NaN. The collector loses the whole value over one; here it becomes a string.
-    return f'"{text}"' if kind == "bytes" or text in _NOT_FINITE.values() else text or "null"
+    return f'"{text}"' if kind == BYTES or text in _NOT_FINITE.values() else text or "null"
 
 
 def _quoted(text: str) -> str:
-    return msgspec.json.encode(text).decode().replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
-
-
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+    return _encode(text).decode().replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
 
 
 def _double_text(number: float) -> str:
     """The shortest digits that read back the same, with an exponent only below 1e-6 and from 1e21."""
-    text = repr(number)
     if not math.isfinite(number):
-        return _NOT_FINITE[text]
+        return _NOT_FINITE[repr(number)]
+    text = _encode(number).decode()  # the same digits as repr, but faster
     if "e" not in text:
         return text.removesuffix(".0")
-    return f"{Decimal(text):f}" if 1e-6 <= abs(number) < 1e21 else text.replace("e-0", "e-")
+    return f"{Decimal(text):f}" if 1e-6 <= abs(number) < 1e21 else f"{Decimal(text):e}"

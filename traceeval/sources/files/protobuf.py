@@ -27,7 +27,7 @@ def decode(data: bytes) -> Iterator[tuple[list[otlp.Request], int]]:
                 return
         if not any(scope.spans for _, scope in scopes):
             raise otlp.Unreadable(
-                "this is not OTLP protobuf, or it is damaged or nested over 100 messages deep. Export it again"
+                "this is not OTLP protobuf, or is damaged or nested over 100 messages deep. Export it again"
             )
     span_bytes = len(data) // sum(len(scope.spans) for _, scope in scopes)
     for resource, scope in scopes:

@@ -13,7 +13,7 @@ from traceeval.progress import progress
 from traceeval.sources.files import chunks, decoding
 from traceeval.sources.files.chunks import Chunk
 from traceeval.sources.files.columns import SCHEMA, Content, to_table
-from traceeval.sources.files.flattening import NUMBER, Flat, flatten
+from traceeval.sources.files.flattening import Flat, flatten
 from traceeval.sources.files.otlp import Request, Unreadable
 
 # Decoded objects are flattened while the processor's cache still holds them: twice as fast as later.
@@ -22,7 +22,7 @@ TABLE_BYTES = 8 * 2**20
 
 # Where each span came from, so that its content can be read again.
 PLACE = ["ChunkFile", "ChunkOffset", "ChunkSize"]
-STAGED_SCHEMA = pa.schema([*SCHEMA, *(pa.field(name, NUMBER, nullable=False) for name in PLACE)])
+STAGED_SCHEMA = pa.schema([*SCHEMA, *(pa.field(name, pa.int64(), nullable=False) for name in PLACE)])
 
 CHANGED = "The trace files changed while they were being read. Run the step again."
 
@@ -85,6 +85,8 @@ class Reader:
                     if self.skipped.pop(decoding.FOREIGN, 0):
                         self._foreign.setdefault(at, place)
                     yield place, requests, size
+            except decoding.Malformed as problem:
+                raise chunks.refusal(self.files[at], chunk.offset, problem, problem.lines_before) from None
             except Unreadable:
                 raise self._refusal([place]) from None
 

@@ -37,6 +37,11 @@ HELD_BYTES = 128 * 2**20  # of traces whose last span is still to be read
 ROW_OVERHEAD_BYTES = 2**10  # ids and resource attributes, which SpanBytes leaves out
 YIELD_BYTES = 16 * 2**20
 
+# Parquet columns that are worth a dictionary.
+REPETITIVE = ["SpanName", "SpanKind", "ServiceName", "ScopeName", "StatusCode", *PLACE] + [
+    f"{name}.key_value.key" for name in ("SpanAttributes", "ResourceAttributes", "AttributeTypes")
+]
+
 
 class Staged(NamedTuple):
     parquet: list[Path]
@@ -167,7 +172,11 @@ def _part(parquet: Path, files: list[Path], content: Content) -> Part:
 def _write(path: Path, tables: Iterable[pa.Table]) -> None:
     with (
         pq.ParquetWriter(
-            path, STAGED_SCHEMA, write_statistics=["Timestamp"], write_page_checksum=True
+            path,
+            STAGED_SCHEMA,
+            use_dictionary=REPETITIVE,
+            write_statistics=["Timestamp"],
+            write_page_checksum=True,
         ) as writer,
         ThreadPoolExecutor(1) as background,
     ):
