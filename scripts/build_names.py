@@ -48,6 +48,27 @@ rica romans saint san santa satan scottish sep spanish stanford subaru swiss tau
 venus viet viking wales welsh yale zen zeus june may north south east west
 """
 NOT_PEOPLE = set(NOT_PEOPLE.split())
+# Given names frequent in Kazakhstan that the sources lack or underrate, and those that are everyday words too.
+KAZAKH_GIVEN = """
+абылай абылайхан айару айбар айбек айболат айгерім айгүл айдана айдар айдос айжан айзада айзере айлин айнұр айсұлтан
+айсұлу айым айша ақбота ақерке ақжол ақмарал ақнұр алдияр алинұр алихан алмас алмат алуа амина арайлым аружан арсен
+асанәлі асель асқар асхат асылжан асылым аяжан аяла аяна аяулым әйгерім әлибек әлихан әлия әлішер әмина әмір әмірхан
+әсел әсет әділет бағдат бақытгүл бақытжан балнұр бауыржан бекарыс бекзат бекжан бексұлтан бибігүл бибінұр ботагөз ғалымжан
+гаухар гүлжан гүлмира гүлнар гүлназ гүлнұр гүлсім дамир дархан дастан дәулет дәурен диас дильназ димаш динара дінмұхаммед
+елдос елнұр ерасыл ербол ерболат ержан еркебұлан еркежан ерлан ермек ернар ернұр ерсұлтан жадыра жазира жанар жанбота жандос
+жанел жансая жәнібек жұлдызай зарина зере ибраһим ілияс інжу інкәр қайрат қарақат қарлығаш қасым кәусар қуандық
+қымбатай ләззат мағжан мадияр мақпал маржан мәдина медет медина мейірбек мейіржан мейрамбек мерей меруерт мұрат
+мұхаммед мұхтар назерке нұрай нұрасыл нұрбек нұрбол нұргүл нұрдәулет нұржан нұрислам нұрлан нұрлыбек нұрсұлтан нұртас олжас
+перизат раушан раяна рүстем сағыныш салтанат самат санжар сәкен сәуле серік серікжан сымбат талғат темірлан толғанай
+төлеген ұлан ұлжан ұлпан фариза хадиша шолпан шыңғыс ырысты
+"""
+KAZAKH_WORDS_TOO = """
+адам азамат ажар арай арман әділ әсем әділет бақыт батыр бейбіт берік болат бота дана думан еркін жарас жеңіс жұлдыз
+зейін көркем қуаныш қуат мақсат мейрам мерей мөлдір назар назым өркен сағыныш салтанат самал сезім сұлтан сәуле тұрар үміт шынар
+"""
+LATIN_LETTERS = dict(zip("абвгдежзийклмнопрстуфхцчшщъыьэюя", [
+    *"abvgde", "zh", *"ziiklmnoprstuf", "kh", "ts", "ch", "sh", "shch", "", "y", "", "e", "yu", "ya",
+], strict=True))  # fmt: skip
 RUSSIAN = pymorphy3.MorphAnalyzer()
 
 
@@ -167,7 +188,7 @@ def latin_grades(model, given, family, wikidata, major, minor):
         if word in chances:
             as_family, as_given, _, as_place = chances[word]
             person = as_family + as_given
-            is_given = as_given > as_family or given[word] > family[word]
+            is_given = as_given > as_family or given[word] > family[word] or word in popular_given
             frequent = log_frequency.get(titled[word], -20) > -14.5
             needed = (0.7, 0.45, 0.35)[min(listed, 2)] if frequent else (0.5, 0.15, 0.08)[min(listed, 2)]
             mostly = person > needed and person > as_place and (word not in major or person > 0.85)
@@ -203,7 +224,7 @@ def cyrillic_grades(tessdata, given, family, wikidata, major, minor):
     common = words(word for word in kazakh if word.islower() and "-" not in word)
     grades = dict.fromkeys(filter(CYRILLIC.fullmatch, common), "c")
     # Web text also has names in small letters. A real word shows up with several endings.
-    endings = ("ы", "і", "сы", "сі", "лар", "лер", "дар", "дер", "тар", "тер", "ып", "іп", "у", "п", "лық", "лік")
+    endings = ("ы", "і", "сы", "сі", "лар", "лер", "дар", "дер", "тар", "тер", "ып", "іп", "у", "п", "лық", "лік", "ына", "іне", "ымыз", "іміз", "сына", "сіне", "ырақ", "ірек", "ған", "ген")
     inflected = {word for word in grades if sum(word + ending in common for ending in endings) >= 2}
     titled = words(word for word in kazakh if word.istitle())
     # Family names and patronymics are made from given names.
@@ -220,7 +241,12 @@ def cyrillic_grades(tessdata, given, family, wikidata, major, minor):
         elif is_family and re.search("..[ое]ва?$", word):
             grades[word] = "F"
         elif is_given or word in fathers:
-            grades[word] = "G" if word not in common or (is_given and (word in fathers or is_foreign)) else "A"
+            in_russian = RUSSIAN.word_is_known(word) and "Name" in RUSSIAN.tag(word)[0]
+            attested = is_given and word in fathers and (is_foreign or len(word) > 5)
+            if given[word] and (in_russian or word not in common or (attested and len(word) > 5)):
+                grades[word] = "L"
+            else:
+                grades[word] = "G" if word not in common or attested else "A"
         elif is_family or is_foreign:
             grades[word] = "f" if word in common and len(word) < 6 else "F" if is_family and word not in common else "B"
     for word in filter(CYRILLIC.fullmatch, major | minor):
@@ -228,6 +254,20 @@ def cyrillic_grades(tessdata, given, family, wikidata, major, minor):
             grades[word] = "A" if given[word] > 1 else "g" if given[word] else "p"
         elif grades[word] in "FB":
             grades[word] = "f"
+    for names, grade in ((KAZAKH_GIVEN, "L"), (KAZAKH_WORDS_TOO, "A")):
+        grades |= dict.fromkeys(names.split(), grade)
+    plain = {russified(name) for name in (KAZAKH_GIVEN + KAZAKH_WORDS_TOO).split()}
+    return grades | {name: "L" for name in plain if grades.get(name) not in ("A", "L") and len(name) > 3}
+
+
+def romanised(cyrillic, latin):
+    """Russian and Kazakh given names as passports spell them."""
+    grades = {}
+    for word in sorted(word for word, grade in cyrillic.items() if grade in "LG" and len(word) > 4):
+        plain = "".join(LATIN_LETTERS[letter] for letter in russified(word))
+        for spelled in (plain, re.sub("^e", "ye", plain), re.sub("(?<=[aeo])i", "y", plain)):
+            if latin.get(spelled, "F") == "F":
+                grades[spelled] = "G"
     return grades
 
 
@@ -248,6 +288,7 @@ def main(model, tessdata):
         word for word in words(w for w in web_words(tessdata, "rus") if w.islower()) - set(cyrillic)
         if RUSSIAN.word_is_known(word)
     }  # fmt: skip
+    latin |= romanised(cyrillic, latin)
     entries = {**latin, **cyrillic}
     for grades, more in ((latin, set()), (cyrillic, not_names)):
         names = {word for word, grade in grades.items() if grade in "LGFB"}

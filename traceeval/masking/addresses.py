@@ -19,6 +19,15 @@ _OTHER_STREETS = (
     "|Path|Run|Point|Cove|Harbou?r|Meadows?|Valley|Vista|Manor|Junction|Springs?|Landing|Causeway|Esplanade|Ter|Cres"
     "|Expressway|Freeway|Estates?|Marg|Nagar|Gate|Circus|View|Bypass|Canyon|Station|Villas?|Hollow|Route"
 )
+# The rest of the US Postal Service's suffixes, which are also everyday words.
+_RARE_STREETS = (
+    "(?:Branch|Bridge|Brook|Burg|Camp|Cape|Center|Centre|Cliff|Club|Common|Corner|Course|Cove|Court|Crest|Crossroad"
+    "|Curve|Dale|Dam|Divide|Drive|Extension|Fall|Ferry|Field|Flat|Ford|Forest|Forge|Fork|Fort|Freeway|Gateway|Glen"
+    "|Green|Grove|Haven|Inlet|Island|Isle|Junction|Key|Knoll|Lake|Land|Light|Loaf|Lock|Lodge|Mall|Manor|Mill|Mission"
+    "|Motorway|Mount|Mountain|Neck|Orchard|Oval|Overpass|Park|Pass|Passage|Pine|Plain|Point|Port|Prairie|Radial|Ramp"
+    "|Ranch|Rapid|Rest|Ridge|River|Road|Shoal|Shore|Skyway|Spur|Square|Stream|Street|Summit|Throughway|Trace|Track"
+    "|Trafficway|Tunnel|Underpass|Union|Valley|Via|Viaduct|View|Village|Ville|Wall|Way|Well|Circle|Harbor)s?"
+)
 _STREET_FIRST = (
     r"rue|avenue|av\.?|avda\.?|avenida|boulevard|bd|chemin|allée|impasse|quai|calle|carrer|carrera|paseo|plaza|camino"
     r"|rua|travessa|praça|alameda|viale|piazza|piazzale|corso|vicolo|strada|ul\.|ulica|aleja|al\.|jalan|jl\.|str\."
@@ -55,7 +64,9 @@ _CORE = "|".join((
     rf"(?:{_NAME}|[{_LOWER}]+|[0-9]+)(?:-[0-9]+)?(?: (?:батыр|хан|би|ата))?[ -](?:{_KAZAKH}),? {_HOUSE}",
     r"(?i:p\.? ?o\.? box|post office box|postfach|а/я) #?[0-9]+",
     r"(?:(?:PSC|Unit) [0-9]+,? Box [0-9]+|US(?:NS|NV|S|CGC) [A-Za-z]+)[,\s]+[ADF]PO [A-Z]{2} [0-9]{5}",
-    rf"{_NUMBER} (?:{_NAME} ){{1,4}}{_UNIT}\.? #?[0-9]+",
+    rf"(?:[0-9]{{3}}|[3-9][0-9]{{3}}|1[0-8][0-9]{{2}}|[0-9]{{5}}) {_WORD} {_RARE_STREETS}",
+    rf"(?:{_NUMBER} {_STREET_NAME}(?: [{_LOWER}.]+)?(?: {_NUMBER})?|{_STREET_NAME} {_NUMBER})[.,]?\s+(?i:apt|apartment|suite)\.? #?[0-9]+",
+    rf"{_UNIT}\.? #?{_NUMBER}, {_NUMBER} {_STREET_NAME}",
     rf"{_NUMBER} (?:{_NAME} ){{0,3}}{_NAME}[,\n] ?(?:{_WORD} ){{0,2}}{_WORD}, [A-Z]{{2}} [0-9]{{5}}",
 ))  # fmt: skip
 _LIVES_AT = (
@@ -64,14 +75,14 @@ _LIVES_AT = (
     rf"({_NUMBER},? {_STREET_NAME}(?: {_NUMBER})?|{_STREET_NAME},? {_NUMBER})"
 )
 _POSTCODE = r"(?:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d|\d{4} ?[A-Z]{2}|\d{2,5}-\d{3,4}|\d{3} \d\d|\d{4,6})"
-_TOWN = rf"(?!I\b)(?:г\. ?|город )?{_WORD}(?: {_WORD}){{0,2}}"
+_TOWN = rf"(?!I\b)(?:г\. ?|город )?{_WORD}+(?: (?:{_LINK} )?{_WORD}+(?!\d)){{0,2}}+"
 _FLAT = (
     rf"(?:{_UNIT}\.? ?#?|#|(?i:кв|квартира|корп|корпус|к|стр|строение|оф|офис|под[ъь]езд|этаж|дом|д|пәтер)\.? ?)"
     rf"(?:{_NUMBER}|[A-Z]\d*\b)|(?:\d{{1,4}}\w?)?[ -]?(?:ші |шы )?(?:үй|пәтер|қабат)\w*|\d+(?:st|nd|rd|th) [Ff]loor"
 )
 _REST = (
-    rf"(?:\.?,? [NS][EW]?\b|\.?,? [EW]\b)?(?:\.?(?:,? |-|,?\n)?(?:{_FLAT})(?!\w)){{0,5}}"
-    rf"(?:(?:(?<=\b\w\w)\.|(?<=Ave|lvd)\.)?(?:,? |,?\n *)(?:{_TOWN}(?:,? |\s?,?\s)){{0,3}}{_POSTCODE}(?![\w-])(?:,? {_TOWN}(?![\w:]))?"
+    rf"(?:\.?,? [NS][EW]?\b|\.?,? [EW]\b)?(?:\.?(?:,? |-|,?\n *)?(?:{_FLAT})(?!\w)){{0,5}}"
+    rf"(?:(?:(?<=\b\w\w)\.|(?<=Ave|lvd)\.)?[,\s]{{1,4}}+(?:{_TOWN}[,\s]{{1,4}}+){{0,3}}{_POSTCODE}(?![\w-])(?:,? {_TOWN}(?![\w:]))?"
     rf"|(?:\.?, {_TOWN}(?![\w:])){{1,3}})?"
 )
 _LEAD = (

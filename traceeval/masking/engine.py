@@ -90,7 +90,7 @@ class Scope:
         self._placeholders: dict[tuple[str, str], str] = {}
         self._numbers: Counter[str] = Counter()
         self._taken: set[str] = set()
-        self._names: set[str] = set()
+        self._names: dict[str, bool] = {}
         self._values: dict[str, str] = {}
         # By a remembered value's first word: how far into the value that word is, and the value's length.
         self._extents: defaultdict[str, set[tuple[int, int]]] = defaultdict(set)
@@ -142,7 +142,7 @@ class Scope:
 
     def _remember(self, value: str, kind: str) -> None:
         if kind == "PERSON":
-            learn(value, self._names)
+            learn(value, self._names, certain=True)
         word = regex(_TOKEN).search(value)
         # A short number or word would be met by chance.
         shortest = 6 if not regex(r"[^\W\d]").search(value) else 2 if not value.isascii() else 4

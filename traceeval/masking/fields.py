@@ -64,7 +64,7 @@ _KEY_BACKWARDS = (
 _NAMED_BY_SIBLING = rf"(?:name|key|field|label|type)['{Q}]?[:=] ?['{Q}]([\w .-]{{2,60}})['{Q}],?\s*['{Q}]?[Vv]alue['{Q}]? ?\Z"
 _ITEM = rf"\s*+(?:[\[\]{{}}(),:]|['{Q}]|[^\s\[\]{{}}(),:'{Q}]++)"
 _NOTHING = r"(?i)null|none|nil|true|false|undefined|nan|n/?a|unknown|redacted|required|optional|str|string|"
-_PROSE = r"(?i)the|your|must|should|please|enter|not|an?|at|is|if|we|i|it|this|yes|no|int|bool|не|введите"
+_PROSE = r"(?i)the|your|must|should|please|enter|not|an?|at|is|if|we|i|it|this|yes|no|int|bool|bytes|any|secretstr|varchar|text|не|введите"
 _NAME = r"[^\W\d_][\w'’.-]{0,40}+"
 _UNQUOTED = {
     "HEADER": rf"[^\r\n'{Q}]*+",
@@ -74,7 +74,7 @@ _UNQUOTED = {
     DROPPED: rf"[^\r\n{Q}]*+",
     **{kind: shape for kind, (shape, _, _) in NUMBERS.items()},
 }
-_WORD = rf"(?:[^\s&;,<'`{Q}]|[&;,<'](?![\s/]|[\w.-]{{1,40}}=|[\W_]{{0,3}}(?:[\s{Q}]|\Z)))*+"
+_WORD = rf"(?:(?!\)\])[^\s&;,<'`{Q}]|[&;,<'](?![\s/]|[\w.-]{{1,40}}=|[\W_]{{0,3}}(?:[\s{Q}]|\Z)))*+"
 
 
 def key_words(key: str) -> str:
@@ -100,7 +100,7 @@ class Fields:
             return None
         for label, ending in _KEYS.items():
             if regex(rf"(?:^| )(?:{ending})\Z").search(words):
-                return label
+                return "TOKEN" if label == "KEY" and key.endswith("_KEY") else label
         return None
 
     def find(self, text: Text) -> Iterator[Finding]:
@@ -223,13 +223,14 @@ def _scalar(text: Text, start: int, quote: str, label: str) -> tuple[Iterable[Fi
     plain = text.plain
     first = plain[start : start + 1]
     if first and first in "'" + QUOTES:
-        if first != quote and regex(CLOSING_QUOTE).match(plain, start):
+        if first != quote and (regex(CLOSING_QUOTE).match(plain, start) or regex(r".(?:\)\W| [+%] |\n)").match(plain, start)):
             return (), start
         end = _string_end(plain, start)
         return _checked(plain, start + 1, end, label, quoted=True), end
     if quote:
         end = _match_end(rf"[^\s,}}\])'{Q}]*+", plain, start)
-        return _checked(plain, start, end, label, quoted=False), end
+        is_variable = label != DROPPED and regex(r"[A-Za-z_]").match(plain, start)
+        return () if is_variable else _checked(plain, start, end, label, quoted=False), end
     end = _match_end(_UNQUOTED.get(label, _WORD), plain, start)
     if _KIND.get(label) == "SECRET":
         while end < len(plain) and plain[end] not in QUOTES and text.is_percent_encoded(end):
@@ -261,11 +262,11 @@ def _fits(label: str, value: str, quoted: bool) -> bool:
     if label == "PASSWORD":
         return not regex(r"/\w+/\S*|\W*").fullmatch(value)
     if label == "HEADER":
-        return "=" in value or (" " not in value and len(value) > 5 and not value.istitle())
+        return bool(regex(r"[\w.-]+=").match(value)) or (len(value) > 5 and (looks_random(value, 6) or (quoted and " " not in value)))
     if label == "TOKEN":
         return looks_random(value, 6) or bool(regex(r"[A-Za-z0-9-]{16,}").fullmatch(value))
     if label == "KEY":
-        return looks_random(value, 16) and bool(regex(r"[\w+=]*[^\W_]{16}[\w+=]*").fullmatch(value))
+        return looks_random(value, 16) and bool(regex(r"(?=.*[A-Z])(?=.*[a-z])[A-Za-z0-9+=]+").fullmatch(value))
     if label == "DATA":
         return bool(regex(r"[\w+/-]{22,}=*").fullmatch(value)) and looks_encoded(value) and not value.isupper()
     if label == "PERSON":

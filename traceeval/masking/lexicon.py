@@ -23,11 +23,12 @@ MAX_WORD_LENGTH = 32
 # Models and tools that share a name with people. Next to a name, or after "Mr", the first group still counts.
 _CORRECTIONS = {
     "g": "claude gemma kimi nova ada alexa siri cortana ruby maven aurora athena luna "
-    "ray sora hermes phoenix terra ernie bert elmo dolly rosetta tesla mercedes "
-    "",
-    "A": "julia cassandra travis",
+    "ray sora hermes phoenix terra ernie bert elmo dolly rosetta tesla mercedes",
+    "A": "julia cassandra travis jordan charlotte адам азамат назар арман света любовь вера надежда роман слава лилия роза",
+    "p": "алматы астана астане астану астаны семей тараз орал ақтау актау ақтөбе атырау ростов саратов тамбов",
     "f": "jenkins jaeger kafka django watson darwin newton pascal haskell euler gauss bayes markov fourier turing "
-    "poisson fibonacci boole dijkstra levenshtein luhn hugo celery sentry loki davinci curie babbage cohere",
+    "poisson fibonacci boole dijkstra levenshtein luhn celery sentry loki davinci curie babbage cohere "
+    "call key aya jina agno mastra mongo jupyter vega altair babel argo deno zulip modin len iana gradio milvus weaviate qdrant scala laravel camunda",
     "s": "mistral mixtral gemini llama qwen grok groq ollama sonnet haiku opus anthropic openai anyscale bedrock "
     "langchain langfuse langgraph pydantic istio grafana prometheus kubernetes redis nginx numpy pandas jinja jira "
     "kibana keras ansible deepseek perplexity voyage titan jamba cerebras kaspi halyk json yaml lorem ipsum hi hey "
@@ -45,6 +46,7 @@ _KAZAKH_ENDINGS = (
 )
 _RUSSIAN_ENDINGS = "а я у ю е ы и ом ем ой ей ым"
 _ENDINGS = sorted({*_KAZAKH_ENDINGS.split(), *_RUSSIAN_ENDINGS.split()}, key=lambda ending: (len(ending), ending))
+_RUSSIAN_FAMILY = r"\w{3,}(?:[ое]в|енко)"
 _FAMILY_ENDING = r"\w{3,}(?:[ое]ва?|[ое]вич|[ое]вна|ұлы|қызы|улы|кызы|енко|швили|дзе)"
 
 
@@ -105,8 +107,10 @@ def small_grade(word: str) -> str:
     folded = fold(word)
     if not is_cyrillic(folded):
         return _CORRECTED.get(folded) or _listed(folded) or "u"
-    maybe = any(_listed(stem) in ("G", "F", "A") for stem in stems(folded))
-    return grade(word) if maybe and _listed(folded) != "c" else "c"
+    listed = [_listed(stem) for stem in stems(folded)]
+    if listed[0] == "c" or {"L", "G", "F", "A"}.isdisjoint(listed):
+        return "c"
+    return "L" if grade(word) == "G" and next(filter(None, listed)) == "L" else grade(word)
 
 
 def is_place(words: str) -> bool:
@@ -125,32 +129,36 @@ def _by_letters(word: str) -> str:
 
 
 def _cyrillic_grade(word: str) -> str:
-    listed = _listed(word)
+    listed = _listed(word).replace("L", "G")
     russian = _russian_grade(word)
-    if russian in ("G", "F"):
-        if listed == "p":
-            return "f" if russian == "F" else "g"
-        return "A" if listed in ("c", "f", "A", "g") and russian == "G" else "B" if listed in ("c", "f") else russian
+    if russian in ("F", "B", "f", "A", "g") and any(regex(_RUSSIAN_FAMILY).fullmatch(stem) for stem in stems(word)):
+        return "B" if listed == "p" and russian == "f" and word.endswith(("е", "о")) else "F"
+    if russian == "G":
+        return "g" if listed == "p" else "A" if listed == "c" else "G"
+    if russian == "F":
+        return "f" if listed == "p" else "B" if listed in ("c", "f") else "F"
     if russian == "c":
-        return {"G": "A", "A": "A", "F": "B", "f": "f"}.get(listed, "c")
+        return {"G": "B", "A": "B", "F": "B", "f": "f"}.get(listed, "c")
     if russian == "p":
-        return "A" if listed in ("G", "A") else "f" if listed == "F" else "p"
+        return {"G": "A", "A": "g", "F": "f"}.get(listed, "p")
     if russian:
-        return "f" if listed in ("p", "c") else russian
+        return "f" if listed == "p" else russian
     if listed and listed != "c":
         return listed
     shorter = list(stems(word))[1:]
-    by_stem = [_listed(stem) for stem in shorter]
+    by_stem = [_listed(stem).replace("L", "G") for stem in shorter]
     if any(regex(_FAMILY_ENDING).fullmatch(stem) and (len(stem) > 6 or not listed) for stem in (word, *shorter)):
         return "p" if "p" in by_stem else "F"
-    if listed == "c":
-        return "A" if "A" in by_stem or "G" in by_stem else "c"
+    if any(_CORRECTED.get(stem) == "p" for stem in shorter):
+        return "p"
+    if listed == "c" and "p" not in by_stem:
+        return "G" if "G" in by_stem and len(word) > 6 else "A" if "A" in by_stem or "G" in by_stem else "c" if _by_letters(word) == "u" else "g"
     for stem, found in zip(shorter, by_stem, strict=True):
         if found and found != "c" and (len(stem) > 3 or "c" not in by_stem):
             return _cyrillic_grade(stem)
     for stem in (word, *shorter):
-        if len(stem) > 4 and (found := _listed(russified(stem))) in ("G", "F", "p"):
-            return found
+        if len(stem) > 4 and (found := _listed(russified(stem))) in ("L", "G", "F", "p"):
+            return found.replace("L", "G")
     if "c" in by_stem:
         return "c"
     return "N" if any(_by_letters(stem) != "u" for stem in (word, *shorter[:2])) else "u"
@@ -169,4 +177,4 @@ def _russian_grade(word: str) -> str:
         return "G" if given else "F"
     if "Geox" in tags[0]:
         return "g" if given else "f"
-    return "A" if given else "B"
+    return "G" if "Name" in tags[0] else "A" if given else "B"

@@ -36,7 +36,7 @@ _HINTS = (
     r"|recipient|sender|owner|author|assignee|contact|user|name|имя|фамилия|клиент[а-я]*|пациент[а-я]*|сотрудни[а-я]+"
     r"|менеджер[а-я]*|получател[а-я]+|отправител[а-я]+|врач[а-я]*|коллег[а-я]|друг[ау]?|жена|муж|сын|дочь|привет"
     r"|здравствуйте|спасибо|с уважением|это|я|аты|атым|құрметті|сәлем|азамат[а-я]*|әкімі|министрі|төрағасы"
-    r"|басшысы|директоры|президенті|орынбасары|тұрғыны|маманы|өкілі"
+    r"|басшысы|директоры|президент[а-яі]*|елбасы|орынбасары|тұрғыны|маманы|өкілі"
 )
 _CUES = rf"(?i)(?:^|[^a-z{CYRILLIC}])(?:{_INTRODUCTIONS}|{_TITLES}|{_HINTS})"
 _ACTS = (
@@ -50,12 +50,12 @@ _THINGS = (
     r"(?i)[ -](?:street|st|avenue|ave|road|rd|boulevard|blvd|square|county|city|river|valley|island|islands|airport"
     r"|station|university|college|school|institute|hospital|museum|library|foundation|award|prize|cent(?:er|re)"
     r"|hotel|bank|group|inc|llc|ltd|corp|corporation|company|gmbh|airlines|motors|technologies|systems|labs|api|sdk"
-    r"|theorem|algorithm|distribution|equation|transform|syndrome|disease|(?:облыс|аудан|қала|ауыл|кент|көше|даңғыл"
-    r"|өзен|өңір|атында|әуежай|ықшамаудан|шағын аудан|саябағ|алаң|көл[іг]|тау[ыл]|облас|район)\w*)\b"
+    r"|theorem|algorithm|distribution|equation|transform|syndrome|disease|(?:(?P<only_place>облысы|ауданы|көшесі|даңғылы|атында)"
+    r"|қаласы|ауылы|кенті|өзені|өңірі|әуежайы|ықшамауданы|саябағы|алаңы|област[ьи]|район[аеу]?\b)\w*)\b"
 )
 _PLACE_BEFORE = (
     r"(?i)(?:\b(?:san|santa|saint|st\.|fort|lake|mount|port|los|las|new|north|south|east|west|the|an?|город[ае]?"
-    r"|сел[оае]|улиц[аеыу]|ул\.|проспект[ае]?|имени)|(?<!\d )\b(?-i:г)\.) \Z"
+    r"|в|сел[оае]|улиц[аеыу]|ул\.|проспект[ае]?|имени)|(?<!\d )\b(?-i:г)\.) \Z"
 )
 _FILE = r"[\w .-]{0,60}\.(?:pdf|docx?|xlsx?|pptx?|jpe?g|png|heic|csv|txt|zip|vcf|eml|mp[34]|wav)\b"
 
@@ -75,12 +75,13 @@ class _Word:
     cue: int
 
 
-def find_names(text: Text, known: set[str]) -> Iterator[Finding]:
+def find_names(text: Text, known: dict[str, bool]) -> Iterator[Finding]:
     """`known` holds the words of names seen before in this trace, and gains those found here."""
     runs = list(_runs(text.plain))
     for at, run in enumerate(runs):
-        for name in _names(text, run, set()):
-            learn(text.plain[name[0].start : name[-1].end], known)
+        for name in _names(text, run, {}):
+            certain = name[0].cue >= _TITLED or name[0].grade == "L" or (len(name) > 1 and name[0].grade in "GFA")
+            learn(text.plain[name[0].start : name[-1].end], known, certain)
             # What is listed with a name is likely a name.
             for other in runs[max(0, at - 1) : at + 2]:
                 left, right = (other[-1], name[0]) if other[0].start < run[0].start else (name[-1], other[0])
@@ -91,10 +92,13 @@ def find_names(text: Text, known: set[str]) -> Iterator[Finding]:
             yield Finding(name[0].start, name[-1].end, "PERSON")
 
 
-def learn(name: str, known: set[str]) -> None:
+def learn(name: str, known: dict[str, bool], certain: bool) -> None:
+    """The words of a certain name are then hidden in small letters too."""
     for word in regex(_WORD).findall(name):
         if 2 < len(word) <= MAX_WORD_LENGTH and grade(word) != "c":
-            known.update(stem for stem in stems(fold(word)) if len(stem) > 3 or stem == fold(word))
+            for stem in stems(fold(word)):
+                if len(stem) > 3 or stem == fold(word):
+                    known[stem] = certain or known.get(stem, False)
 
 
 def _cues(plain: str) -> dict[int, int]:
@@ -168,7 +172,7 @@ def _parted(plain: str, last: _Word, case: str, start: int) -> bool:
     return (last.case == "small") != (case == "small") and last.cue != _INTRODUCED
 
 
-def _names(text: Text, run: list[_Word], known: set[str]) -> Iterator[list[_Word]]:
+def _names(text: Text, run: list[_Word], known: dict[str, bool]) -> Iterator[list[_Word]]:
     at = done = 0
     while at < len(run):
         word = run[at]
@@ -190,10 +194,10 @@ def _names(text: Text, run: list[_Word], known: set[str]) -> Iterator[list[_Word
             yield run[first:at]
 
 
-def _is_known(word: _Word, known: set[str]) -> bool:
+def _is_known(word: _Word, known: dict[str, bool]) -> bool:
     if word.grade in "cI" or (word.case != "Title" and word.grade in "fgABp"):
         return False
-    return any(stem in known for stem in stems(fold(word.text)))
+    return any(stem in known and (known[stem] or word.case == "Title") for stem in stems(fold(word.text)))
 
 
 def _is_pair(text: Text, run: list[_Word], at: int) -> bool:
@@ -203,7 +207,7 @@ def _is_pair(text: Text, run: list[_Word], at: int) -> bool:
     grades, joint = one.grade + two.grade, text.plain[one.end : two.start]
     if one.case == "small":
         if is_cyrillic(one.text):
-            return grades in ("GF", "FG", "AF", "FA", "GB", "GG")
+            return grades.replace("L", "G") in ("GF", "FG", "AF", "FA", "GB", "GG")
         both_long = min(len(one.text), len(two.text)) > 3
         if two.grade == "I":
             return one.grade in "LG" and at + 2 < len(run) and run[at + 2].grade == "F"
@@ -217,6 +221,8 @@ def _is_pair(text: Text, run: list[_Word], at: int) -> bool:
         if is_cyrillic(one.text):
             return after == "I" and one.grade not in "cp"
         return one.grade in "LGAFNgu" and after not in "cI"
+    if one.grade in "Bf" and two.grade in "LG" and _opens_sentence(text, one):
+        return False
     score = _AS_FIRST[one.grade] + _AS_LATER[two.grade] + (one.cue > 0)
     if "UPPER" in (one.case, two.case):
         return score >= 6 and min(len(one.text), len(two.text)) > 2 and joint != "."
@@ -236,7 +242,7 @@ def _stands_alone(text: Text, run: list[_Word], at: int) -> bool:
     if word.grade in "cIp":
         return False
     before, after = text.before(word.start, 24), plain[word.end : word.end + 2]
-    is_given = word.grade == "L" or (word.grade == "G" and is_cyrillic(word.text) and len(word.text) > 3)
+    is_given = word.grade == "L"
     if regex(r"(?:\w[./-]|[_@$#\\/])\Z").search(before) or regex(r"[._/-]\w|[(=_]").match(after):
         in_path = regex(r"(?i)(?:home|users?|people)[/\\]\Z").search(before) or regex(_FILE).match(plain, word.end)
         hyphenated = word.case == "Title" and (after[:1] == "-" or before[-1:] == "-") and word.grade in "LG"
@@ -258,7 +264,8 @@ def _stands_alone(text: Text, run: list[_Word], at: int) -> bool:
     if beside_word or regex(r"(?:« ?|\b(?:in|near) )\Z").search(before):
         return False
     if _opens_sentence(text, word):
-        return word.grade in "AN" and bool(regex(r", | (?:is|was|has|had|and|will) ").match(plain, word.end))
+        subject = regex(r", | (?:is|was|has|had|and|will|[мбп]ен|—|,) ").match(plain, word.end)
+        return word.grade in "AN" and bool(subject) and (len(word.text) > 4 or word.text.isascii())
     return word.grade in ("ABN" if is_cyrillic(word.text) else "AN")
 
 
@@ -276,7 +283,7 @@ def _leads(text: Text, word: _Word, name: _Word) -> bool:
     if text.plain[word.end] == "-":
         return word.grade != "c"
     if word.grade in "fpB":
-        surname_first = word.grade == "B" and is_cyrillic(word.text)
+        surname_first = is_cyrillic(word.text)
         return word.grade != "p" and not name.cue and (surname_first or name.grade not in "LG") and not _opens_sentence(text, word)
     return word.grade != "c" and not name.cue
 
@@ -292,7 +299,7 @@ def _follows(text: Text, name: _Word, word: _Word) -> bool:
     if word.grade in "cp":
         # Any word can be a family name, but a second one needs to look like it.
         is_label = text.plain.startswith((":", "="), word.end)
-        return word.case == "Title" and joint in (" ", "-", ". ") and name.grade in "LGANI" and not is_label
+        return word.case == "Title" and joint in (" ", "-", ". ") and name.grade in "LGAI" and not is_label
     return joint != "." or word.grade in "LGFB" or name.grade == "I"
 
 
@@ -304,9 +311,10 @@ def _names_a_thing(text: Text, name: list[_Word]) -> bool:
     words = text.before(name[0].start, 20).split()[-1:] + [word.text for word in name]
     if any(is_place(" ".join(words[at:])) for at in (0, 1) if len(words) - at > 1):
         return True
-    full = len(name) > 1 and name[0].grade in "LGI"
-    for word in name:
+    full = len(name) > 1 and name[0].grade in "LGIAF"
+    for at, word in enumerate(name):
         thing = regex(_THINGS).match(text.plain, word.end)
-        if thing and (thing[0][1].isupper() != is_cyrillic(word.text) or not full) and not name[0].cue:
-            return True
+        # A person's full name is hidden even where something is named after them.
+        if thing and not name[0].cue and not (at and full):
+            return thing[0][1].isupper() or word.grade not in "LG" or bool(thing["only_place"])
     return not full and bool(regex(_PLACE_BEFORE).search(text.before(name[0].start, 14)))

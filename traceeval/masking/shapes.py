@@ -168,7 +168,7 @@ def _kind(text: Text, shape: str, start: int, end: int) -> str | None:
     if kind == "PHONE" and shape != "bare" and in_row and (value[0] not in "078" or shape == "grouped"):
         return None
     if shape == "grouped" and not kind and not in_row and 6 < len(digits) < 13:
-        counted = regex(r"\d+-\d+|.*00|(?:\d+[05][ -]?)+|(?:19|20)\d\d\D.*").fullmatch(value)
+        counted = regex(r"\d+-\d+|.*00|(?:\d+[05][ -]?)+|\d{4}-\d\d-\d\d|(?:19|20)\d\d\D.*").fullmatch(value)
         kind = "PHONE" if not counted and regex(r"\b(?:at|on|to|via) \Z").search(before) else None
     if kind and is_id_or_measure(text, start, end):
         return kind if kind in ("IIN", "SSN", "PHONE") and regex(_PERSON_ID).search(before) else None

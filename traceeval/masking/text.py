@@ -32,7 +32,7 @@ _TAIL = f"%[89abAB]{_HEX}"
 # Each match is one escape, or a run of escapes of one length, so that positions within it can be divided.
 _ESCAPES = (
     rf"(\\(?:[\\/'nrtbf@@]|u{_HEX}{{4}}(?:\\u{_HEX}{{4}})*+|x{_HEX}{{2}})"
-    rf"|%(?:[2-7]{_HEX}|0[9aAdD]|[cdCD]{_HEX}{_TAIL}|[eE]{_HEX}{_TAIL}{_TAIL})"
+    rf"|%(?:5[cC](?=[untr]|%2[27]|%5[cC])|(?!5[cC])[2-7]{_HEX}|0[9aAdD]|[cdCD]{_HEX}{_TAIL}|[eE]{_HEX}{_TAIL}{_TAIL})"
     rf"|&(?:#\d{{2,5}}|#x{_HEX}{{2,4}}|amp|lt|gt|quot|apos|nbsp|commat);)"
 )
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\ufeff"
@@ -118,15 +118,16 @@ class Text:
 
     def enclosing_string(self, position: int) -> tuple[int, int]:
         """How many quoted strings are open at `position`, and where the innermost one's content starts."""
-        depth = start = 0
+        depth = start = since = 0
         for level, quote in enumerate(QUOTES[: self.depth + 1]):
             if quote not in self._quote_positions:
                 lengths = (len(part) + 1 for part in self.plain.split(quote))
                 self._quote_positions[quote] = array("q", accumulate(lengths))
             ends = self._quote_positions[quote]
             seen = bisect_right(ends, position)
-            if (seen - bisect_right(ends, start)) % 2:
+            if (seen - bisect_right(ends, since)) % 2:
                 depth, start = level + 1, ends[seen - 1]
+            since = max(since, ends[seen - 1] if seen else 0)
         return depth, start
 
 
@@ -134,9 +135,9 @@ class Text:
 def _escapes(level: int) -> tuple[re.Pattern[str], Callable[[str], str]]:
     def unescape(escape: str) -> str:
         if escape[0] != "\\":
-            # Never a quote or a backslash of the JSON around it.
+            # An encoded quote is no part of the JSON around it.
             plain = unquote(escape) if escape[0] == "%" else html.unescape(escape)
-            return _RESERVED.sub("\ufffd", plain[:1] or "\ufffd").replace('"', "”").replace("\\", "/")
+            return _RESERVED.sub("\ufffd", plain[:1] or "\ufffd").replace('"', "'")
         if len(escape) == 2:
             return QUOTES[level + 1] if escape[1] == QUOTES[level] else _CONTROLS.get(escape[1], escape[1])
         return _RESERVED.sub("\ufffd", escape.encode().decode("unicode_escape")).replace('"', QUOTES[level + 1])
