@@ -181,8 +181,8 @@ def format_cell(value: Any) -> str:
 
 
 def _json(value: Any) -> str:
-    if isinstance(value, Decimal):
-        return plain_decimal(value)
+    if isinstance(value, Decimal | float):
+        return plain_decimal(Decimal(str(value)))
     return json.dumps(value, ensure_ascii=False, default=_iso)
 
 

@@ -3,12 +3,14 @@
 import hashlib
 import secrets
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ibis.expr.types as ir
 
+from traceeval import metrics
 from traceeval.clickhouse import agg, fn, is_in, struct, when
 from traceeval.columns import fault_bit
 from traceeval.documents import content_sha256
@@ -23,11 +25,21 @@ from traceeval.window import DAY_NS, from_nanoseconds, nanoseconds
 MAX_SHARDS = 64
 
 
+class Facts(NamedTuple):
+    """What holds for all the kept days, so that questions need not read columns that cannot matter."""
+
+    weighted: bool
+    environments: int
+    partial_costs: bool
+    largest_cost_usd: float
+
+
 @dataclass(frozen=True)
 class Refreshed:
     days: list[Day]
     parts: list[str]
     notes: list[str]
+    facts: Facts
 
 
 @cache
@@ -54,7 +66,9 @@ def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, 
     whole_days = (window.since_ns // DAY_NS, -(-window.until_ns // DAY_NS))
     key = content_sha256([rules, whole_days, source_parts])
     if record := store.recall(key):
-        return Refreshed([Day(*day) for day in record["days"]], record["parts"], record["notes"])
+        return Refreshed(
+            [Day(*day) for day in record["days"]], record["parts"], record["notes"], Facts(*record["facts"])
+        )
 
     def day_key(day: Day) -> str:
         touched = [
@@ -77,8 +91,20 @@ def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, 
             store.remember(day_key(day), {"parts": kept[day]})
     parts = _one_row_per_trace(store, {day: kept[day] for day in days})
     notes = layout.left_out(Scan(*(bound * DAY_NS for bound in whole_days)))
-    store.remember(key, {"days": days, "parts": parts, "notes": notes})
-    return Refreshed(days, parts, notes)
+    facts = _facts(store.table(parts))
+    store.remember(key, {"days": days, "parts": parts, "notes": notes, "facts": facts})
+    return Refreshed(days, parts, notes, facts)
+
+
+def _facts(rows: ir.Table) -> Facts:
+    amounts = [fn("ifNull", amount, Decimal(0)) for amount in (metrics.cost_usd(rows), rows.total_cost_usd)]
+    query = rows.aggregate(
+        weighted=agg("max", fn("ifNull", rows.sample_weight > 1, False)),
+        environments=agg("uniqExact", fn("ifNull", rows.environment, ""), type="int64"),
+        partial_costs=agg("max", metrics.is_partial(rows)),
+        largest_cost_usd=fn("toFloat64", agg("max", fn("greatest", *amounts)), type="float64"),
+    )
+    return Facts(**rows.get_backend().rows(query)[0])
 
 
 def _label(day: Day) -> str:

@@ -1,18 +1,30 @@
 """A snapshot: one row per trace of a window, and the questions to ask of it."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import ibis.expr.types as ir
 
-from traceeval.clickhouse import agg
+from traceeval.analyses.tails import LEVELS, METRICS, Tails
+from traceeval.clickhouse import agg, fn
 from traceeval.columns import DETAILS, snapshot_columns
+from traceeval.contracts.deriving import derive
+from traceeval.contracts.drift import TOLERANCE, Drift
+from traceeval.contracts.model import Contract, load_contract
+from traceeval.display import Result
+from traceeval.engine import Engine
 from traceeval.errors import TraceevalError
+from traceeval.metrics import KNOWN_PARTS, LATENCY, Columns, as_list
+from traceeval.population import Filter, Population
 from traceeval.pricing import PriceTable
-from traceeval.refresh import refresh
+from traceeval.quantiles import Level
+from traceeval.refresh import Refreshed, refresh
 from traceeval.server import Server
-from traceeval.sources.base import EARLIEST_NS, LATEST_NS, Day, Scan
+from traceeval.sources.base import EARLIEST_NS, LATEST_NS, Scan
 from traceeval.stores import ParquetStore, ScratchStore, Store
 from traceeval.window import DAY_NS, Moment, Window, nanoseconds, parse_time
 
@@ -21,26 +33,101 @@ if TYPE_CHECKING:
 
 
 class Snapshot:
+    """The roots of a window. Every question takes the same keywords, which choose its traces:
+
+    - `where`: a dict of contract rules, or an ibis test on the roots such as `_.route_class == "fast"`;
+    - `all_traces`: also count traces that are synthetic or not completed;
+    - `cost_states`: the known parts that make up `cost_usd`;
+    - `weighted`: False ignores `sample_weight`.
+    """
+
     def __init__(
-        self,
-        source: "Source",
-        window: Window,
-        rows: ir.Table,
-        days: list[Day],
-        prices: PriceTable | None,
-        notes: list[str],
+        self, source: "Source", window: Window, rows: ir.Table, fresh: Refreshed, prices: PriceTable | None
     ) -> None:
         self.source = source
         self.window = window
-        self.rows = rows
-        self.days = days
         self.prices = prices
-        self.notes = notes
-        self.engine = rows.get_backend()
+        self.rows = rows
+        """The roots with the detail columns of `columns.DETAILS`."""
+        self.days = fresh.days
+        self.facts = fresh.facts
+        self.notes = fresh.notes
+        self.labels = list(source.settings.labels)
+        self.engine: Engine = rows.get_backend()
 
     @cached_property
     def roots(self) -> ir.Table:
+        """One row per trace, as a lazy ibis table."""
         return self.rows.select([name for name in self.rows.columns if name not in DETAILS])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Names the traces with their latencies and costs, wherever and in whatever order they are stored."""
+        rows = self.rows
+        known = (
+            fn("ifNull", fn("toString", value), "")
+            for value in (rows[LATENCY], rows.billed_cost_usd, rows.estimated_cost_usd)
+        )
+        digest = agg("sum", fn("sipHash64", rows.trace_id, *known, type="uint64"))
+        return f"{self.engine.rows(rows.aggregate(digest=digest))[0]['digest']:016x}"
+
+    def population(
+        self,
+        where: Filter = None,
+        *,
+        all_traces: bool = False,
+        cost_states: Sequence[str] = KNOWN_PARTS,
+        weighted: bool = True,
+    ) -> Population:
+        rows = self.rows if all_traces else self._ordinary
+        return Population(self, rows, as_list(cost_states), weighted and self.facts.weighted).narrowed(where)
+
+    @cached_property
+    def _ordinary(self) -> ir.Table:
+        return self.rows.filter(self.rows.completed, ~fn("ifNull", self.rows.synthetic_traffic, False))
+
+    def tails(
+        self,
+        by: Columns = "scenario",
+        *,
+        metrics: Columns = METRICS,
+        levels: Sequence[Level] = LEVELS,
+        **traces: Any,
+    ) -> Tails:
+        """Exact quantiles with 95% intervals, per group and metric."""
+        return Tails(self.population(**traces), by, metrics, levels)
+
+    derive = derive
+
+    def drift(self, contract: Contract | str | Path, tolerance: float = TOLERANCE) -> Drift:
+        """Whether the thresholds of a derived contract still fit this traffic; see `.ok`."""
+        return Drift(contract if isinstance(contract, Contract) else load_contract(contract), self, tolerance)
+
+    def doctor(self) -> Result:
+        """What the instrumentation lacks, and the fix."""
+        from traceeval.doctor import diagnose
+
+        return diagnose(self)
+
+    def summary(self) -> Result:
+        rows = self.rows
+        counts = rows.group_by("scenario").aggregate(
+            traces=rows.count(),
+            completed=agg("count", type="int64", where=rows.completed),
+            unknown_cost=agg("count", type="int64", where=rows.cost_state == "unknown"),
+        )
+        table = (
+            self.engine.arrow(counts)
+            .sort_by([("traces", "descending"), ("scenario", "ascending")])
+            .to_pandas()
+        )
+        return Result(f"{table.traces.sum():,} traces, {self.window}", table, self.notes)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 def take_snapshot(
@@ -61,6 +148,7 @@ def take_snapshot(
                 raise TraceevalError("`scratch` in traceeval.yml needs a server as the source. Remove it.")
             store = ScratchStore(schema, layout.engine, source.settings.scratch)
         fresh = refresh(layout, source.location.name, scan, prices, store)
+    fresh = replace(fresh, notes=layout.notes + fresh.notes)
     rows = store.table(fresh.parts)
     if any(bound and nanoseconds(bound) % DAY_NS for bound in (start, end)):
         rows = rows.filter(scan.covers(rows.started_at))
@@ -76,11 +164,4 @@ def take_snapshot(
         start = start or found["first"].replace(hour=0, minute=0, second=0, microsecond=0)
         # Just past the last trace, so that a contract on a live source does not take in later ones.
         end = end or found["last"].replace(microsecond=0) + timedelta(seconds=1)
-    return Snapshot(
-        source,
-        Window(parse_time(start), parse_time(end)),
-        rows,
-        fresh.days,
-        prices,
-        layout.notes + fresh.notes,
-    )
+    return Snapshot(source, Window(parse_time(start), parse_time(end)), rows, fresh, prices)

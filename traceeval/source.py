@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from traceeval.errors import TraceevalError
-from traceeval.pricing import PriceTable, find_prices
+from traceeval.pricing import PriceTable, find_prices, missing_prices
 from traceeval.settings import Settings, load_settings
 from traceeval.snapshot import Snapshot, take_snapshot
 from traceeval.sources.base import Layout
@@ -45,13 +45,6 @@ class Source:
             if pricing is None:
                 raise missing_prices(str(version), Path(contracts))
         return take_snapshot(self, since, until, pricing)
-
-
-def missing_prices(version: str, contracts: Path) -> TraceevalError:
-    return TraceevalError(
-        f"There is no price table {version} in {contracts / 'pricing'}. "
-        f"Pin it with `traceeval prices pin {version}`."
-    )
 
 
 def connect(

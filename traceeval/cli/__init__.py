@@ -18,11 +18,11 @@ def main() -> None:
         # The reader (`head`, say) has what it wanted; keep Python from flushing into the closed pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except TraceevalError as error:
-        _fail(str(error))
+        _fail(str(error), error.exit_code)
     except OSError as error:
         _fail(f"{error.filename or 'A file operation failed'}: {error.strerror or error}.")
 
 
-def _fail(message: str) -> None:
+def _fail(message: str, code: int = 2) -> None:
     print(f"traceeval: {message}", file=sys.stderr)
-    raise SystemExit(2)
+    raise SystemExit(code)

@@ -6,12 +6,15 @@ Commands import the package inside their bodies, so that `--help` loads no engin
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from traceeval.errors import TraceevalError
+
 if TYPE_CHECKING:
     from traceeval.display import Result
+    from traceeval.snapshot import Snapshot
 
 app = typer.Typer(
     name="traceeval",
@@ -43,6 +46,10 @@ Until = Annotated[str | None, typer.Option(help="End of the window, left out. UT
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print rows.")]
 ContractsOption = Annotated[Path, typer.Option("--contracts", help="The folder of versioned contracts.")]
 PricingOption = Annotated[str | None, typer.Option(help="A pinned price table: its version or its path.")]
+WhereOption = Annotated[
+    list[str] | None, typer.Option(help="A contract rule as RULE=VALUE. May be repeated.")
+]
+ByOption = Annotated[list[str] | None, typer.Option(help="A column to group by, or `day`. May be repeated.")]
 ConfigOption = Annotated[Path | None, typer.Option(help="The team's settings. Default: ./traceeval.yml.")]
 
 
@@ -54,3 +61,27 @@ def show(result: "Result", form: Format = Format.table) -> None:
     if form is not Format.table:
         for note in mask_texts(result.notes):
             print(note, file=sys.stderr)
+
+
+def open_snapshot(
+    source: str | None,
+    since: str | None,
+    until: str | None,
+    pricing: str | None = None,
+    config: Path | None = None,
+    contracts: Path = Path("contracts"),
+) -> "Snapshot":
+    from traceeval.source import connect
+
+    return connect(source, config=config).snapshot(since, until, pricing=pricing, contracts=contracts)
+
+
+def parse_rules(pairs: list[str] | None) -> dict[str, Any] | None:
+    """`--where` options as a contract's rules. Repeating a key lists several values."""
+    rules: dict[str, Any] = {}
+    for pair in pairs or []:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise TraceevalError(f"--where {pair} needs the form RULE=VALUE, such as latency_ms_gte=8000.")
+        rules.setdefault(key, []).append(value)
+    return {key: values if len(values) > 1 else values[0] for key, values in rules.items()} or None

@@ -10,6 +10,7 @@ import ibis.expr.types as ir
 from traceeval import versions
 from traceeval.clickhouse import const, fn
 from traceeval.documents import content_sha256, load, read_yaml, validate
+from traceeval.errors import TraceevalError
 from traceeval.pricing import expressions
 from traceeval.pricing.matching import Matcher
 from traceeval.pricing.schema import Prices
@@ -86,3 +87,10 @@ def open_prices(path: Path, contracts: Path) -> PriceTable:
 
 def check_prices(path: str | Path) -> None:
     load(Prices, Path(path))
+
+
+def missing_prices(version: str, contracts: Path) -> TraceevalError:
+    return TraceevalError(
+        f"There is no price table {version} in {contracts / 'pricing'}. "
+        f"Pin it with `traceeval prices pin {version}`."
+    )

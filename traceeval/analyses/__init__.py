@@ -1,0 +1,1 @@
+"""Questions about a snapshot. Each is answered inside ClickHouse and returns a result that shows itself."""

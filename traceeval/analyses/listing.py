@@ -1,0 +1,50 @@
+"""The roots themselves, printed in order of start."""
+
+from collections.abc import Iterator
+from typing import TextIO
+
+import ibis.expr.types as ir
+import pandas as pd
+
+from traceeval.display import Result, mask_texts, write_rows
+from traceeval.population import Population
+from traceeval.sources.base import Scan
+from traceeval.window import DAY_NS
+
+MAIN_COLUMNS = [
+    *("trace_id", "started_at", "root_name", "scenario", "outcome", "end_to_end_latency_ms", "span_count"),
+    *("input_tokens", "output_tokens", "total_cost_usd", "cost_state"),
+]
+TABLE_ROWS = 1000
+BATCH_ROWS = 20_000
+
+
+def write_roots(population: Population, out: TextIO, notes: TextIO, form: str) -> None:
+    snapshot = population.snapshot
+    if form == "table":
+        rows = population.rows
+        (counted,) = snapshot.engine.rows(rows.aggregate(traces=rows.count()))
+        first = snapshot.engine.arrow(_in_order(rows.select(MAIN_COLUMNS)).limit(TABLE_ROWS))
+        cut = [f"The first {TABLE_ROWS:,} are shown; --format jsonl or csv gives all."] * (
+            counted["traces"] > TABLE_ROWS
+        )
+        title = f"{counted['traces']:,} traces, {snapshot.window}"
+        Result(title, first.to_pandas(integer_object_nulls=True), cut + snapshot.notes).write(out)
+    else:
+        write_rows(_batches(population), out, form)
+        notes.writelines(f"{note}\n" for note in mask_texts(snapshot.notes))
+
+
+def _in_order(rows: ir.Table) -> ir.Table:
+    return rows.order_by("started_at", "trace_id")
+
+
+def _batches(population: Population) -> Iterator[pd.DataFrame]:
+    """A day at a time, so that memory does not grow with the window."""
+    snapshot = population.snapshot
+    rows = population.rows.select(snapshot.roots.columns)
+    yield rows.schema().to_pyarrow().empty_table().to_pandas()  # the header, even with no rows
+    for day in snapshot.days:
+        of_day = rows.filter(Scan(day.start_ns, day.start_ns + DAY_NS).covers(rows.started_at))
+        for batch in snapshot.engine.arrow(_in_order(of_day)).to_batches(BATCH_ROWS):
+            yield batch.to_pandas(integer_object_nulls=True)

@@ -1,0 +1,295 @@
+"""Thresholds from a snapshot, with the evidence for them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from traceeval import arrays, documents, metrics, versions
+from traceeval.clickhouse import all_of, collect, fn
+from traceeval.contracts.model import SCHEMA_VERSION, Contract
+from traceeval.contracts.rules import parse_number
+from traceeval.contracts.selection import Selection
+from traceeval.contracts.shares import at_least, daily_shares
+from traceeval.errors import TraceevalError
+from traceeval.mapping import OUTCOMES
+from traceeval.metrics import COST, LATENCY
+from traceeval.population import Population
+from traceeval.quantiles import Group, level_name, needed_for_interval, parse_level
+
+if TYPE_CHECKING:
+    from traceeval.snapshot import Snapshot
+
+Threshold = str | int | float | Decimal
+Thresholds = Threshold | Mapping[str, Threshold] | None
+
+EACH = "each"
+EXCLUDE = ("synthetic_traffic", "deleted_user_data", "missing_root_input")
+PRODUCTION = ("production", "prod")
+RULE_KEYS = {LATENCY: "latency_ms_gte", COST: "total_cost_usd_gte"}
+_UNITS = {LATENCY: {"": 1, "ms": 1, "s": 1000}, COST: {"": 1, "usd": 1}}
+
+
+@dataclass(frozen=True)
+class Request:
+    """One threshold as asked for: exactly one of a quantile, a value and a number of traces."""
+
+    metric: str
+    scenario: str | None
+    level: Fraction | None = None
+    value: Decimal | None = None
+    top: int | None = None
+
+    @staticmethod
+    def parse(metric: str, scenario: str | None, asked: Threshold) -> "Request":
+        text = str(asked).strip().lower()
+        if text.startswith("p"):
+            return Request(metric, scenario, level=parse_level(text))
+        if match := re.fullmatch(r"top[ :=-]?([1-9]\d{0,8})", text):
+            return Request(metric, scenario, top=int(match[1]))
+        match = re.fullmatch(r"\$?(.*?)\s*(ms|s|usd|)", text, re.DOTALL)
+        try:
+            return Request(
+                metric,
+                scenario,
+                value=parse_number(match and match[1]) * _UNITS[metric][match[2] if match else ""],
+            )
+        except (ValueError, KeyError):
+            example = "8000 or 8s" if metric == LATENCY else "0.02"
+            raise TraceevalError(
+                f"{asked!r} is not a threshold. Give a quantile (p99), a value ({example}) or a number of traces (top200)."
+            ) from None
+
+    @property
+    def subject(self) -> str:
+        return f"{self.metric}{f' of {self.scenario}' if self.scenario else ''}"
+
+
+def derive(
+    snapshot: "Snapshot",
+    name: str,
+    *,
+    scenario: str | Sequence[str] | None = None,
+    latency: Thresholds = None,
+    cost: Thresholds = None,
+    combine: str = "and",
+    environment: str | Sequence[str] | None = None,
+    outcomes: Sequence[str] | None = None,
+    exclude: Sequence[str] = EXCLUDE,
+    cost_states: Sequence[str] = metrics.KNOWN_PARTS,
+    where: Mapping[str, Any] | None = None,
+    **fields: Any,
+) -> Contract:
+    """A contract for the slow or costly traces of the snapshot. Nothing is saved until `.save()`.
+
+    `latency` and `cost` are each a quantile ("p99"), a value (8000, "8s", 0.02), a wanted number of traces
+    ("top200"), or a dict of those by scenario. With neither, latency is "p99". `scenario` is one name, a list or
+    "each"; every scenario gets its own thresholds. `combine` is "and" or "or". `environment` defaults to
+    production when there are several. `where` adds rules, and `fields` are other fields of the contract.
+    """
+    if combine not in ("and", "or"):
+        raise TraceevalError(
+            f"`combine` is {combine!r}. Use 'and' for slow and costly, 'or' for slow or costly."
+        )
+    asked = {LATENCY: "p99" if latency is None and cost is None else latency, COST: cost}
+    each_scenario = metrics.as_list(scenario) == [EACH]
+    scenarios = [] if each_scenario else metrics.as_list(scenario)
+    scenarios = scenarios or sorted(
+        {key for each in asked.values() if isinstance(each, Mapping) for key in each}
+    )
+    rules = {"completed": True, **({"scenario_in": scenarios} if scenarios else {}), **(where or {})}
+    written = {
+        "selection_id": versions.split_version(versions.check_name(name))[0] + "-v1",
+        "source_window": {"started_at_gte": snapshot.window.since, "started_at_lt": snapshot.window.until},
+        "unit": "root_trace",
+        "exclude": list(exclude),
+        "cost_states": metrics.as_list(cost_states),
+        "pricing_version": snapshot.prices and snapshot.prices.version,
+        "schema_version": SCHEMA_VERSION,
+        **{key: value for key, value in fields.items() if value is not None},
+    }
+    used = str([list(rules), fields.get("sampling")])
+    if labels := [label for label in snapshot.labels if re.search(rf"\b{label}(_in)?\b", used)]:
+        written["labels"] = labels
+
+    def contract_with(more: Mapping[str, Any]) -> Contract:
+        return documents.validate(Contract, written | {"where": rules | dict(more)}, name)
+
+    rules |= _population_rules(Selection(contract_with({}), snapshot), environment, outcomes)
+    base = Selection(contract_with({}), snapshot)
+    population = Population(snapshot, base.rows, base.contract.cost_states, snapshot.facts.weighted)
+    by = ["scenario"] if scenarios or each_scenario else []
+    requests = _requests(asked, scenarios or (_scenarios(population) if by else [None]))
+    levels = sorted({request.level for request in requests if request.level})
+    found = (
+        population.distributions(by, list({request.metric: 0 for request in requests}), levels)
+        if requests
+        else []
+    )
+    groups = {group.keys.get("scenario"): group for group in found}
+    if not groups or any(request.scenario not in groups for request in requests):
+        base.require_traces()
+        missing = ", ".join(sorted({str(r.scenario) for r in requests if r.scenario not in groups})) or "any"
+        raise TraceevalError(
+            f"No trace has the scenario {missing} among those that pass.\n{base.funnel.to_text()}"
+        )
+    _refuse_open_intervals(requests, groups)
+
+    evidence = _evidence(population, requests, groups, combine)
+    threshold_rules = _threshold_rules(requests, [entry["value"] for entry in evidence], combine)
+    if "any_of" in rules.keys() & threshold_rules.keys():
+        raise TraceevalError(
+            "`where` cannot have `any_of` here, as the thresholds need it. Derive one scenario with 'and'."
+        )
+    if by:
+        rules["scenario_in"] = sorted({request.scenario for request in requests if request.scenario})
+    selection = Selection(contract_with(threshold_rules), snapshot)
+    selection.require_traces()
+    summary = {
+        "window": selection.contract.source_window.written(),
+        "snapshot": snapshot.fingerprint,
+        "selected": selection.funnel.lines[-1]["remaining"],
+        **({"weighted": True} if population.weighted else {}),
+    }
+    return selection.contract.changed(evidence=summary | {"thresholds": evidence})
+
+
+def _population_rules(
+    base: Selection, environment: metrics.Columns, outcomes: metrics.Columns
+) -> dict[str, Any]:
+    """The environment and outcomes, written out so that new ones do not slip into a later run."""
+    rows = base.rows
+    seen = base.snapshot.engine.rows(rows.select("environment", "outcome").distinct())
+    present = {row["environment"] for row in seen}
+    ruled = {rule.column for rule in base.contract.rules.rules}
+    if environment is None and "environment" not in ruled and present - {None}:
+        production = sorted(name for name in present if name and name.lower() in PRODUCTION)
+        if len(present) > 1 and not production:
+            listed = ", ".join(sorted(name or "none" for name in present)[:10])
+            raise TraceevalError(
+                f"These traces mix environments ({listed}). Name one with `environment`, or 'any'."
+            )
+        environment = production or sorted(present)
+    rules: dict[str, Any] = {}
+    if metrics.as_list(environment) not in ([], ["any"]):
+        rules["environment_in"] = metrics.as_list(environment)
+    if outcomes or ("outcome" not in ruled and all(row["outcome"] for row in seen)):
+        rules["outcome_in"] = metrics.as_list(outcomes) or [*OUTCOMES, *(row["outcome"] for row in seen)]
+    return rules
+
+
+def _scenarios(population: Population) -> list[str | None]:
+    found = population.snapshot.engine.rows(population.rows.select("scenario").distinct())
+    return sorted(row["scenario"] for row in found if row["scenario"] is not None)
+
+
+def _requests(asked: Mapping[str, Thresholds], scenarios: Sequence[str | None]) -> list[Request]:
+    requests = []
+    for scenario in scenarios:
+        own = {
+            metric: each.get(scenario or "") if isinstance(each, Mapping) else each
+            for metric, each in asked.items()
+        }
+        if all(threshold is None for threshold in own.values()):
+            raise TraceevalError(f"The scenario {scenario} has no threshold. Give it one, or leave it out.")
+        requests += [
+            Request.parse(metric, scenario, each) for metric, each in own.items() if each is not None
+        ]
+    return requests
+
+
+def _refuse_open_intervals(requests: list[Request], groups: Mapping[Any, Group]) -> None:
+    problems = []
+    for request in requests:
+        found = groups[request.scenario].metrics[request.metric]
+        if request.level and None in ((quantile := found.quantiles[request.level]).low, quantile.high):
+            needed = needed_for_interval(request.level)
+            needs = f"{needed:,}" if found.n < needed else "more, as they are a sample"
+            problems.append(
+                f"{level_name(request.level)} {request.subject} has {found.n:,} traces and needs {needs}"
+            )
+        elif not found.n:
+            problems.append(f"{request.subject} is known for no trace")
+    if problems:
+        raise TraceevalError(
+            f"Too few traces for a closed 95% interval: {'; '.join(problems)}. "
+            "Take a longer window, a lower quantile or a fixed value."
+        )
+
+
+def _evidence(
+    population: Population, requests: list[Request], groups: Mapping[Any, Group], combine: str
+) -> list[dict[str, Any]]:
+    values: dict[Request, Decimal] = {}
+    for request in requests:
+        if not request.top:
+            quantiles = groups[request.scenario].metrics[request.metric].quantiles
+            values[request] = (
+                Decimal(quantiles[request.level].value or 0) if request.level else request.value or Decimal(0)
+            )
+    for request in requests:
+        if request.top:
+            # The wanted number is of traces that also pass the scenario's other threshold, if both must hold.
+            others = {
+                r: v
+                for r, v in values.items()
+                if r.scenario == request.scenario and not r.top and combine == "and"
+            }
+            values[request] = _value_of_top(population, request, others)
+
+    daily = daily_shares(population, [(r.scenario, r.metric, values[r]) for r in requests])
+    entries = []
+    for request, days in zip(requests, daily, strict=True):
+        group = groups[request.scenario]
+        found = group.metrics[request.metric]
+        entry: dict[str, Any] = {"scenario": request.scenario} if request.scenario else {}
+        entry |= {"metric": request.metric, "value": values[request]}
+        if request.level:
+            quantile = found.quantiles[request.level]
+            entry |= {"quantile": level_name(request.level), "interval": [quantile.low, quantile.high]}
+        entry |= {"wanted_traces": request.top} if request.top else {}
+        entry["n"] = found.n
+        if request.metric == COST:
+            entry |= {"n_partial": group.extras.get("n_partial", 0), "n_unknown": group.traces - found.n}
+        share = sum(day.weight_above for day in days) / sum(day.weight for day in days)
+        entry["share_at_or_above"] = _rounded(share)
+        entry["daily"] = [
+            {"day": day.day, "n": day.n, "share_at_or_above": _rounded(day.weight_above / day.weight)}
+            for day in days
+        ]
+        entries.append(entry)
+    return entries
+
+
+def _rounded(share: float) -> Decimal:
+    return Decimal(f"{share:.4g}")
+
+
+def _value_of_top(population: Population, request: Request, others: Mapping[Request, Decimal]) -> Decimal:
+    rows = population.rows
+    tests = [at_least(population, other.metric, value) for other, value in others.items()]
+    tests += [rows.scenario == request.scenario] if request.scenario else []
+    value = population.metric(request.metric)
+    largest = arrays.head(
+        fn("arrayReverseSort", collect(value, all_of([value.notnull(), *tests]))), request.top
+    )
+    (found,) = population.snapshot.engine.rows(
+        rows.aggregate(n=arrays.size(largest), value=arrays.element(largest, -1))
+    )
+    if found["n"] < (request.top or 0):
+        raise TraceevalError(
+            f"{request.top:,} traces are wanted by {request.subject}, but only {found['n']:,} pass. Ask for fewer."
+        )
+    return Decimal(found["value"])
+
+
+def _threshold_rules(requests: list[Request], values: list[Decimal], combine: str) -> dict[str, Any]:
+    branches: dict[Any, dict[str, Any]] = {}
+    several = len({request.scenario for request in requests}) > 1
+    for request, value in zip(requests, values, strict=True):
+        start = {"scenario_in": [request.scenario]} if several else {}
+        branch = branches.setdefault(request.scenario if combine == "and" else request, start)
+        branch[RULE_KEYS[request.metric]] = value
+    return {"any_of": list(branches.values())} if len(branches) > 1 else next(iter(branches.values()))

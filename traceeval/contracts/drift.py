@@ -1,0 +1,111 @@
+"""Whether a contract's thresholds still mark the same share of new traffic."""
+
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from scipy.special import betaincinv
+
+from traceeval.contracts.model import Contract, load_contract
+from traceeval.contracts.rules import TOTAL, Where
+from traceeval.contracts.selection import Selection, prices_for
+from traceeval.contracts.shares import DayShare, daily_shares
+from traceeval.display import Result
+from traceeval.errors import TraceevalError
+from traceeval.metrics import LATENCY
+from traceeval.population import Population
+from traceeval.window import Moment
+
+if TYPE_CHECKING:
+    from traceeval.snapshot import Snapshot
+    from traceeval.source import Source
+
+TOLERANCE = 1.25
+FITS, DRIFTED, NO_TRACES = "fits", "drifted", "no traces"
+
+
+class Drift(Result):
+    """One row per threshold. It has drifted when the share changed beyond both chance and the tolerance."""
+
+    def __init__(self, contract: Contract, snapshot: "Snapshot", tolerance: float = TOLERANCE) -> None:
+        if not tolerance >= 1:
+            raise TraceevalError("The tolerance is a ratio of shares. Give 1 or more, such as 1.25.")
+        entries = _thresholds(contract)
+        everyone = Selection(contract.changed(where=without_thresholds(contract.rules).written()), snapshot)
+        population = Population(snapshot, everyone.rows, contract.cost_states, snapshot.facts.weighted)
+        daily = daily_shares(
+            population, [(e.get("scenario"), e["metric"], Decimal(e["value"])) for e in entries]
+        )
+        # Split between the thresholds, so that many of them raise no more false alarms than one.
+        alpha = 0.05 / len(entries)
+        rows = pd.DataFrame(
+            [_judge(entry, days, alpha, tolerance) for entry, days in zip(entries, daily, strict=True)]
+        )
+        self.ok = bool((rows.verdict == FITS).all())
+        advice = [] if self.ok else ["Derive the contract again on new traffic; that makes its next version."]
+        super().__init__(
+            f"Drift of {contract.selection_id}, {snapshot.window}", rows, population.notes() + advice
+        )
+
+
+def drift_in_source(
+    path: Path, source: "Source", since: Moment | None, until: Moment | None, tolerance: float
+) -> Drift:
+    """Drift under the contract's own price table, by default on the traffic after its window."""
+    from traceeval.snapshot import take_snapshot
+
+    contract = load_contract(path)
+    prices = prices_for(contract, [path.parent, Path("contracts")])
+    start = since or (None if until else contract.window.until)
+    return Drift(contract, take_snapshot(source, start, until, prices), tolerance)
+
+
+def without_thresholds(where: Where) -> Where:
+    """The rules that describe the population which the thresholds were derived on."""
+    rules = tuple(
+        rule for rule in where.rules if not (rule.operator == "gte" and rule.column in (LATENCY, TOTAL))
+    )
+    branches = tuple(map(without_thresholds, where.any_of))
+    return Where(rules, branches if all(branch.rules for branch in branches) else ())
+
+
+def _thresholds(contract: Contract) -> list[dict[str, Any]]:
+    entries = contract.evidence.get("thresholds")
+    needed = {"metric", "value", "n", "share_at_or_above"}
+    if not entries or not all(isinstance(entry, dict) and entry.keys() >= needed for entry in entries):
+        raise TraceevalError(
+            f"{contract.selection_id} has no `evidence` to compare with. Make it with `traceeval derive`."
+        )
+    return entries
+
+
+def _judge(entry: dict[str, Any], days: list[DayShare], alpha: float, tolerance: float) -> dict[str, Any]:
+    then = float(entry["share_at_or_above"])
+    row = {
+        "scenario": entry.get("scenario"),
+        "metric": entry["metric"],
+        "threshold": entry["value"],
+        "share_then": then,
+    }
+    if not days:
+        return row | {"n": 0, "share_now": None, "share_low": None, "share_high": None, "verdict": NO_TRACES}
+    weight, above = sum(day.weight for day in days), sum(day.weight_above for day in days)
+    squares, squares_above = sum(day.squares for day in days), sum(day.squares_above for day in days)
+    now = above / weight
+    variance = (squares_above * (1 - now) ** 2 + (squares - squares_above) * now**2) / weight**2
+    # For traces that all weigh the same, this is their number.
+    effective = now * (1 - now) / variance if variance > 0 and 0 < now < 1 else weight**2 / squares
+    low, high = _share_interval(now, effective, alpha)
+    then_low, then_high = _share_interval(then, entry["n"], alpha)
+    drifted = (low > then_high and now > then * tolerance) or (high < then_low and now < then / tolerance)
+    found = {"n": sum(day.n for day in days), "share_now": now, "share_low": low, "share_high": high}
+    return row | found | {"verdict": DRIFTED if drifted else FITS}
+
+
+def _share_interval(share: float, n: float, alpha: float) -> tuple[float, float]:
+    """Clopper and Pearson's."""
+    hits, misses = share * n, (1 - share) * n
+    low = betaincinv(hits, misses + 1, alpha / 2) if hits else 0.0
+    high = betaincinv(hits + 1, misses, 1 - alpha / 2) if misses else 1.0
+    return float(low), float(high)

@@ -1,0 +1,172 @@
+"""What a selection contract says, and the hash of its meaning."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+
+from traceeval import documents, versions
+from traceeval.contracts.rules import Where, parse_where, rule_schemas
+from traceeval.contracts.sampling import Sampling
+from traceeval.contracts.scenarios import ScenarioSpec
+from traceeval.documents import Document
+from traceeval.settings import Time
+from traceeval.window import Window, iso
+
+SCHEMA_VERSION = "trace-eval-v2"
+DEFAULT_POLICY = "redaction-v1"
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else [] if value is None else value
+
+
+def _as_set(values: list[Any]) -> list[Any]:
+    return sorted(set(values))
+
+
+Exclusion = Literal["synthetic_traffic", "deleted_user_data", "missing_root_input"]
+CostState = Literal["billed", "estimated", "cached", "local"]
+VersionName = Annotated[str, BeforeValidator(str), Field(pattern=versions.NAME_PATTERN, max_length=200)]
+WrittenTime = Annotated[Time, WithJsonSchema({"type": "string", "examples": ["2026-06-01T00:00:00Z"]})]
+_RULES = {"$ref": "#/$defs/Rules"}
+
+
+class SourceWindow(Document):
+    started_at_gte: WrittenTime
+    """Included. UTC unless it has an offset."""
+    started_at_lt: WrittenTime
+    """Left out."""
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.started_at_lt <= self.started_at_gte:
+            raise ValueError("`started_at_lt` must be after `started_at_gte`")
+        return self
+
+    def written(self) -> dict[str, str]:
+        return {"started_at_gte": iso(self.started_at_gte), "started_at_lt": iso(self.started_at_lt)}
+
+
+class Contract(Document):
+    """Which traces belong in an eval dataset."""
+
+    selection_id: Annotated[str, Field(pattern=versions.NAME_PATTERN, max_length=200)]
+    """The name and version, such as eval-support-rag-slow-v1. A saved version never changes."""
+    description: str | None = None
+    source_window: SourceWindow
+    unit: Literal["root_trace"] = "root_trace"
+    labels: Annotated[list[str], BeforeValidator(_listed), AfterValidator(_as_set)] = []
+    """The labels of traceeval.yml that the rules or strata use."""
+    where: dict[str, Any] = {}
+    """Rules that must all hold. A value that is not known fails its rule."""
+    exclude: Annotated[list[Exclusion], BeforeValidator(_listed), AfterValidator(_as_set)] = []
+    cost_states: Annotated[list[CostState], BeforeValidator(_listed), AfterValidator(_as_set)] = ["billed"]
+    """Which known parts of a trace's cost count towards `total_cost_usd_gte`."""
+    pricing_version: VersionName | None = None
+    """A price table under contracts/pricing."""
+    require_complete: bool = False
+    """Fail the export when a record's content is incomplete."""
+    payload_policy_version: VersionName = DEFAULT_POLICY
+    """The masking policy: the built-in one, or a version under contracts/redaction."""
+    sampling: Sampling | None = None
+    scenarios: dict[str, ScenarioSpec] = {}
+    """What is right for each scenario, and what its records keep."""
+    schema_version: Literal["trace-eval-v2"] = "trace-eval-v2"
+    evidence: dict[str, Any] = {}
+    """Written by `derive`: what each threshold rests on."""
+
+    @field_validator("where", "evidence", "scenarios", mode="before")
+    @classmethod
+    def _empty_is_none(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @field_validator("cost_states")
+    @classmethod
+    def _counts_something(cls, states: list[str]) -> list[str]:
+        if not {"billed", "estimated"} & set(states):
+            raise ValueError("list billed, estimated or both")
+        return states
+
+    @model_validator(mode="after")
+    def _rules_are_valid(self) -> Self:
+        self.rules  # noqa: B018  Parsing raises for a bad rule.
+        if self.sampling:
+            self.sampling.check_columns(self.labels)
+        return self
+
+    @cached_property
+    def rules(self) -> Where:
+        return parse_where(self.where, self.labels)
+
+    @property
+    def window(self) -> Window:
+        return Window(self.source_window.started_at_gte, self.source_window.started_at_lt)
+
+    def meaning(self) -> dict[str, Any]:
+        """What `filter_sha256` covers. A field at its default is left out, so adding one changes no hash."""
+        plain = {
+            "selection_id",
+            "exclude",
+            "cost_states",
+            "pricing_version",
+            "require_complete",
+            "payload_policy_version",
+        }
+        parts = {
+            "source_window": self.source_window.written(),
+            "where": self.rules.meaning(),
+            "sampling": self.sampling and self.sampling.meaning(),
+            "scenarios": {name: spec.meaning() for name, spec in self.scenarios.items()},
+        }
+        said = self.model_dump(include=plain, exclude_defaults=True)
+        return said | {name: part for name, part in parts.items() if part}
+
+    @property
+    def filter_sha256(self) -> str:
+        return documents.content_sha256(self.meaning())
+
+    def to_yaml(self) -> str:
+        written = self.model_dump(exclude_unset=True, exclude_none=True)
+        written |= {"source_window": self.source_window.written(), "where": self.rules.written()}
+        return documents.to_yaml({name: written[name] for name in type(self).model_fields if name in written})
+
+    def changed(self, **fields: Any) -> "Contract":
+        """A copy with other values for these fields, such as `sampling`. Saving it makes the next version."""
+        return documents.validate(Contract, self.model_dump(exclude_unset=True) | fields, self.selection_id)
+
+    def save(self, folder: str | Path = "contracts") -> Path:
+        """Publish it as the next version of its name, or find the latest version to be the same."""
+        from traceeval.contracts.saving import save
+
+        return save(self, Path(folder)).path
+
+    def __repr__(self) -> str:
+        return self.to_yaml()
+
+    __str__ = __repr__
+
+
+def load_contract(path: str | Path) -> Contract:
+    """Read and validate a contract. One that was edited after it was published is refused."""
+    path = Path(path)
+    contract = documents.load(Contract, path)
+    versions.refuse_edited(path, path.parent)
+    return contract
+
+
+def json_schema() -> dict[str, Any]:
+    schema = Contract.model_json_schema()
+    rules = rule_schemas()
+    branch = {"type": "object", "minProperties": 1, "propertyNames": {"not": {"const": "any_of"}}} | _RULES
+    schema["$defs"]["Rules"] = {"type": "object", "properties": rules}
+    schema["properties"]["where"] = {
+        "description": schema["properties"]["where"]["description"],
+        "properties": {"any_of": {"type": "array", "minItems": 1, "items": branch}},
+    } | _RULES
+    # Only a contract that declares labels may have rules that are not listed.
+    names = {"propertyNames": {"enum": [*rules, "any_of"]}}
+    schema["if"] = {"not": {"required": ["labels"]}}
+    schema["then"] = {"properties": {"where": names | {"properties": {"any_of": {"items": names}}}}}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,0 +1,102 @@
+"""Saving a contract as the next version, and checking that no saved version was edited."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from traceeval import documents, versions
+from traceeval.contracts.model import Contract, load_contract
+from traceeval.display import Result
+from traceeval.errors import TraceevalError
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    is_new: bool
+    difference: str
+    """From the version before, as a unified diff without the evidence."""
+
+    def __repr__(self) -> str:
+        if not self.is_new:
+            return f"{self.path} already says this, so there is no new version."
+        return f"Saved {self.path}.\n{self.difference}".rstrip()
+
+
+def save(contract: Contract, folder: Path) -> Saved:
+    name, asked = versions.split_version(contract.selection_id)
+    with versions.exclusively(folder):
+        latest = versions.latest_version(folder, name)
+        before = load_contract(path) if (path := folder / f"{name}-v{latest}.yml").exists() else None
+        for number in (asked, *range(latest, 0, -1)):
+            path = folder / f"{name}-v{number}.yml"
+            if (
+                path.exists()
+                and load_contract(path).meaning() == contract.changed(selection_id=path.stem).meaning()
+            ):
+                return Saved(versions.lock(folder, path.name), is_new=False, difference="")
+        contract = contract.changed(selection_id=f"{name}-v{max(latest + 1, asked or 0)}")
+        path = versions.publish(folder, f"{contract.selection_id}.yml", contract.to_yaml())
+    return Saved(path, is_new=True, difference=difference(before, contract) if before else "")
+
+
+def difference(before: Contract, after: Contract) -> str:
+    def lines(contract: Contract) -> list[str]:
+        return contract.changed(evidence={}).to_yaml().replace("evidence: {}\n", "").splitlines()[1:]
+
+    changes = difflib.unified_diff(
+        lines(before), lines(after), before.selection_id, after.selection_id, lineterm=""
+    )
+    return "\n".join(changes)
+
+
+class Check(Result):
+    def __init__(self, folder: Path, problems: dict[str, str], unlocked: list[str]) -> None:
+        rows = pd.DataFrame({"file": list(problems), "ok": [not problem for problem in problems.values()]})
+        self.problems = [problem for problem in problems.values() if problem]
+        self.ok = not self.problems
+        notes = [f"Not published yet, so free to change: {', '.join(unlocked)}."] if unlocked else []
+        super().__init__(f"Contracts in {folder}", rows, self.problems + notes)
+
+
+def check(folder: str | Path = "contracts") -> Check:
+    """Whether every file in the contracts folder is valid, and no published version was edited or removed."""
+    from traceeval.masking import check_policy
+    from traceeval.pricing import check_prices
+    from traceeval.sampler import check_sampler
+
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise TraceevalError(f"{folder} is not a folder. Give the folder that holds the contracts.")
+    checkers: dict[str, Callable[[Path], object]] = {
+        "": _check_contract,
+        "pricing": check_prices,
+        "redaction": check_policy,
+        "sampler": check_sampler,
+    }
+    locked = versions.read_lock(folder)
+    problems = {name: f"{folder / name} was published and is gone. Restore it." for name in locked}
+    for subfolder, checker in checkers.items():
+        for path in sorted((folder / subfolder).glob("[!.]*.y*ml")):
+            try:
+                versions.refuse_edited(path, folder)
+                checker(path)
+                problem = ""
+            except TraceevalError as error:
+                problem = str(error)
+            problems[path.relative_to(folder).as_posix()] = problem
+    return Check(folder, dict(sorted(problems.items())), sorted(problems.keys() - locked.keys()))
+
+
+def _check_contract(path: Path) -> None:
+    from traceeval.contracts.selection import prices_for
+    from traceeval.masking import load_masker
+
+    contract = documents.load(Contract, path)
+    if contract.selection_id != path.stem or versions.split_version(path.stem)[1] is None:
+        raise TraceevalError(f"{path}: the file must be named after its `selection_id`, which ends in -v<N>.")
+    prices_for(contract, [path.parent])
+    load_masker(contract.payload_policy_version, path.parent)

@@ -1,0 +1,214 @@
+"""Which traces a contract selects: the funnel, the registry and the sample. No content is read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ibis.expr.types as ir
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from traceeval import metrics
+from traceeval.clickhouse import agg, all_of, const, fn, when
+from traceeval.contracts.model import Contract
+from traceeval.contracts.sampling import EVERYTHING
+from traceeval.display import Result
+from traceeval.errors import TraceevalError
+from traceeval.layers import project
+from traceeval.pricing import PriceTable, find_prices, missing_prices
+
+if TYPE_CHECKING:
+    from traceeval.snapshot import Snapshot
+    from traceeval.source import Source
+
+WINDOW_STEP = "source_window"
+# Each exclusion's column, and the value that triggers it. NULL never does.
+EXCLUSIONS = {
+    "synthetic_traffic": ("synthetic_traffic", True),
+    "missing_root_input": ("root_input_available", False),
+    "deleted_user_data": ("deleted_user_data", True),
+    "not_eval_eligible": ("eval_eligible", False),
+}
+ALWAYS_EXCLUDED = ("deleted_user_data", "not_eval_eligible")
+NEAR_EMPTY = 2
+
+
+@dataclass(frozen=True)
+class Step:
+    """One line of the funnel."""
+
+    name: str
+    passes: ir.BooleanValue
+
+
+def steps(contract: Contract, rows: ir.Table) -> list[Step]:
+    """The contract's rules in their canonical order, without the window."""
+    where, states = contract.rules, contract.cost_states
+    found = [Step(rule.key, rule.test(rows, states)) for rule in where.rules]
+    if where.any_of:
+        found.append(Step("any_of", where.test_branches(rows, states)))
+    return found + [
+        Step(f"exclude {name}", fn("ifNull", rows[column] != trigger, True))
+        for name, (column, trigger) in EXCLUSIONS.items()
+        if name in contract.exclude or name in ALWAYS_EXCLUDED
+    ]
+
+
+def prices_for(contract: Contract, folders: list[Path]) -> PriceTable | None:
+    """The price table that the contract names, from the first contracts folder that has it."""
+    if contract.pricing_version is None:
+        return None
+    for folder in folders:
+        if table := find_prices(contract.pricing_version, folder):
+            return table
+    if "estimated" in contract.cost_states:
+        raise missing_prices(contract.pricing_version, folders[0])
+    return None
+
+
+def snapshot_for(contract: Contract, source: "Source", folders: list[Path]) -> "Snapshot":
+    """The contract's window under its own price table, whatever traceeval.yml uses for exploring."""
+    from traceeval.snapshot import take_snapshot
+
+    return take_snapshot(source, contract.window.since, contract.window.until, prices_for(contract, folders))
+
+
+class Funnel(Result):
+    """How many traces each rule removed."""
+
+    def __init__(
+        self, selection_id: str, lines: list[dict[str, Any]], notes: list[str] | None = None
+    ) -> None:
+        self.lines = lines
+        rows = pd.DataFrame(lines, columns=["rule", "removed", "remaining"])
+        super().__init__(f"Funnel of {selection_id}", rows, notes or [])
+
+    def chart(self) -> Any:
+        from traceeval.charts.selection import funnel_chart
+
+        return funnel_chart(self)
+
+
+class Strata(Result):
+    """Each stratum's candidates, quota and sample."""
+
+    def __init__(self, selection_id: str, lines: list[dict[str, Any]]) -> None:
+        self.lines = lines
+        rows = pd.DataFrame(lines, columns=["stratum", "candidates", "quota", "sampled"])
+        problems = {
+            "Short of their quota": rows.sampled < rows.quota,
+            f"Near-empty, with {NEAR_EMPTY} candidates or fewer": rows.candidates.between(1, NEAR_EMPTY)
+            & (len(rows) > 1),
+            "Not in the sample, so weights do not cover them": (rows.sampled == 0) & (rows.candidates > 0),
+        }
+        notes = [
+            f"{what}: {'; '.join(rows.stratum[found])}." for what, found in problems.items() if found.any()
+        ]
+        super().__init__(f"Strata of {selection_id}", rows, notes)
+
+    def chart(self) -> Any:
+        from traceeval.charts.selection import strata_chart
+
+        return strata_chart(self)
+
+
+class Selection:
+    """A contract applied to a snapshot. The snapshot's window stands in for the contract's."""
+
+    def __init__(self, contract: Contract, snapshot: "Snapshot") -> None:
+        for label in set(contract.labels) - set(snapshot.labels):
+            raise TraceevalError(
+                f"{contract.selection_id} uses the label `{label}`. Add it to `labels` in traceeval.yml."
+            )
+        self.contract = contract
+        self.snapshot = snapshot
+        self.steps = steps(contract, snapshot.rows)
+        self.rows = snapshot.rows.filter(all_of(step.passes for step in self.steps))
+        """The candidates, as a lazy table with the snapshot's detail columns."""
+
+    @cached_property
+    def funnel(self) -> Funnel:
+        rows = self.snapshot.rows
+        failed = when(
+            *(part for n, step in enumerate(self.steps) for part in (~step.passes, n)), len(self.steps)
+        )
+        # A listed value that no trace has is most often a typing error.
+        listed = [
+            (rule, value)
+            for rule in self.contract.rules.rules
+            if rule.operator == "in" and rows[rule.column].type().is_string() and len(rule.value) <= 20
+            for value in rule.value
+        ]
+        seen = {
+            f"seen{n}": agg("max", fn("ifNull", rows[rule.column] == value, False))
+            for n, (rule, value) in enumerate(listed)
+        }
+        found = self.snapshot.engine.rows(rows.group_by(step=failed).aggregate(traces=rows.count(), **seen))
+        removed = {row["step"]: row["traces"] for row in found}
+        lines: list[dict[str, Any]] = [
+            {"rule": WINDOW_STEP, "removed": 0, "remaining": sum(removed.values())}
+        ]
+        for n, step in enumerate(self.steps):
+            lost = removed.get(n, 0)
+            lines.append({"rule": step.name, "removed": lost, "remaining": lines[-1]["remaining"] - lost})
+        notes = [
+            f"No trace in the window has {rule.column} {value!r}."
+            for name, (rule, value) in zip(seen, listed, strict=True)
+            if found and not any(row[name] for row in found)
+        ]
+        return Funnel(self.contract.selection_id, lines, self.snapshot.notes + notes)
+
+    def require_traces(self) -> None:
+        if not self.funnel.lines[-1]["remaining"]:
+            rule = next(line["rule"] for line in self.funnel.lines if not line["remaining"])
+            raise TraceevalError(
+                f"{self.contract.selection_id} selects no trace: `{rule}` leaves none. Loosen that rule.\n"
+                + self.funnel.to_text()
+            )
+
+    @property
+    def registry(self) -> pa.Table:
+        """Every candidate in bytewise id order, unmasked: its roots, `cost_usd`, `stratum`, `sampled`, `weight`."""
+        return self._sampled[0]
+
+    @property
+    def strata(self) -> Strata:
+        return self._sampled[1]
+
+    @cached_property
+    def _sampled(self) -> tuple[pa.Table, Strata]:
+        rows, contract, sampling = self.rows, self.contract, self.contract.sampling
+        query = project(
+            rows,
+            **{name: rows[name] for name in self.snapshot.roots.columns},
+            cost_usd=metrics.cost_usd(rows, contract.cost_states),
+            stratum=sampling.stratum(rows, contract.cost_states) if sampling else const(EVERYTHING),
+            draw=fn("hex", fn("SHA256", fn("concat", f"{sampling.seed}:", rows.trace_id)))
+            if sampling
+            else const(""),
+        )
+        drawn = self.snapshot.engine.arrow(query).sort_by([("stratum", "ascending"), ("draw", "ascending")])
+        sizes = {entry["values"]: entry["counts"] for entry in pc.value_counts(drawn["stratum"]).to_pylist()}
+        quotas = sampling.allot(sizes) if sampling else sizes
+        taken = {label: min(quota, sizes.get(label, 0)) for label, quota in quotas.items()}
+
+        counts = np.array(list(sizes.values()), dtype=np.int64)
+        kept = np.repeat(np.array([taken[label] for label in sizes], dtype=np.int64), counts)
+        sampled = np.arange(len(drawn)) - np.repeat(np.cumsum(counts) - counts, counts) < kept
+        # A record stands for its share of the stratum, and for the traces that a collector dropped.
+        weight = (
+            np.repeat(counts, counts) / np.maximum(kept, 1) * drawn["sample_weight"].fill_null(1).to_numpy()
+        )
+        registry = (
+            drawn.drop_columns("draw")
+            .append_column("sampled", pa.array(sampled, pa.bool_()))
+            .append_column("weight", pa.array(weight, pa.float64(), mask=~sampled))
+        )
+        lines = [
+            {"stratum": label, "candidates": sizes.get(label, 0), "quota": quota, "sampled": taken[label]}
+            for label, quota in sorted(quotas.items())
+        ]
+        return registry.sort_by("trace_id"), Strata(contract.selection_id, lines)

@@ -1,0 +1,76 @@
+"""How much of the traffic is at or above a threshold, day by day."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import ibis.expr.types as ir
+
+from traceeval.clickhouse import agg, const, when
+from traceeval.contracts.rules import TOTAL, Rule
+from traceeval.metrics import COST
+from traceeval.population import Population
+
+
+def at_least(population: Population, metric: str, value: Decimal) -> ir.BooleanValue:
+    return Rule(TOTAL if metric == COST else metric, "gte", value).test(
+        population.rows, population.cost_states
+    )
+
+
+@dataclass(frozen=True)
+class DayShare:
+    """The traces of one day with a known value, and those at or above a threshold."""
+
+    day: str
+    n: int
+    above: int
+    weight: float
+    weight_above: float
+    squares: float
+    squares_above: float
+
+
+def daily_shares(
+    population: Population, thresholds: Sequence[tuple[str | None, str, Decimal]]
+) -> list[list[DayShare]]:
+    """For each (scenario, metric, value), how it held day by day. A scenario of None means all."""
+    rows, weight = population.rows, population.weight
+    by_scenario = any(scenario is not None for scenario, _, _ in thresholds)
+    aggregates = {}
+    names = list(dict.fromkeys(metric for _, metric, _ in thresholds))
+    for metric in names:
+        tests = [
+            (scenario, at_least(population, name, value))
+            for scenario, name, value in thresholds
+            if name == metric
+        ]
+        cases = [
+            part
+            for scenario, test in tests
+            for part in (const(True) if scenario is None else rows.scenario == scenario, test)
+        ]
+        known, above = population.metric(metric).notnull(), when(*cases, False)
+        for suffix, chosen in (("", known), ("_above", above)):
+            aggregates[f"{metric} n{suffix}"] = agg("count", type="int64", where=chosen)
+            aggregates[f"{metric} weight{suffix}"] = agg("sum", weight, type="float64", where=chosen)
+            aggregates[f"{metric} squares{suffix}"] = agg(
+                "sum", weight * weight, type="float64", where=chosen
+            )
+    keys = population.groups(["day", "scenario"] if by_scenario else ["day"])
+    found: dict[str | None, list[dict[str, Any]]] = {}
+    for row in sorted(
+        population.snapshot.engine.rows(rows.group_by(**keys).aggregate(**aggregates)),
+        key=lambda row: row["day"],
+    ):
+        found.setdefault(row.get("scenario"), []).append(row)
+    parts = ("n", "n_above", "weight", "weight_above", "squares", "squares_above")
+    return [
+        [
+            DayShare(row["day"], *(row[f"{metric} {part}"] for part in parts))
+            for row in found.get(scenario, [])
+            if row[f"{metric} n"]
+        ]
+        for scenario, metric, _ in thresholds
+    ]

@@ -1,0 +1,109 @@
+"""The traces that one question is about."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+import ibis.expr.operations as ops
+import ibis.expr.types as ir
+from ibis.common.deferred import Deferred
+
+from traceeval import metrics, quantiles
+from traceeval.clickhouse import agg, fn
+from traceeval.contracts.rules import Where, parse_where
+from traceeval.errors import TraceevalError
+from traceeval.metrics import COST, KNOWN_PARTS
+
+if TYPE_CHECKING:
+    from traceeval.snapshot import Snapshot
+
+Filter = Mapping[str, Any] | Where | Deferred | ir.BooleanValue | Callable[[ir.Table], ir.BooleanValue] | None
+
+
+@dataclass(frozen=True)
+class Population:
+    snapshot: "Snapshot"
+    rows: ir.Table
+    """The chosen rows of the snapshot, with its detail columns."""
+    cost_states: Collection[str] = KNOWN_PARTS
+    weighted: bool = False
+
+    def metric(self, name: str) -> ir.NumericValue:
+        return metrics.metric(self.rows, name, self.cost_states)
+
+    def groups(self, by: metrics.Columns) -> dict[str, ir.Value]:
+        return {name: metrics.grouping(self.rows, name) for name in metrics.as_list(by)}
+
+    @property
+    def weight(self) -> ir.NumericValue:
+        return metrics.weight(self.rows, self.weighted)
+
+    def narrowed(self, where: Filter) -> "Population":
+        """The traces that also pass a filter: a contract's `where` rules, or an ibis predicate on the roots."""
+        if where is None:
+            return self
+        if isinstance(where, Mapping):
+            try:
+                where = parse_where(where, self.snapshot.labels)
+            except ValueError as error:
+                raise TraceevalError(f"The filter: {error}") from None
+        if isinstance(where, Where):
+            test = where.test(self.rows, self.cost_states)
+        elif isinstance(where, ir.Expr):
+            roots = self.snapshot.roots.op()
+            moved = {ops.Field(roots, name): self.rows[name].op() for name in roots.schema}
+            test = where.op().replace(moved, filter=ops.Value).to_expr()
+        elif isinstance(where, Deferred) or callable(where):
+            (test,) = self.rows.bind(where)
+        else:
+            raise TraceevalError(
+                "A filter is a dict of contract rules, or an ibis test such as _.outcome == 'success'."
+            )
+        return replace(self, rows=self.rows.filter(test))
+
+    def distributions(
+        self,
+        by: metrics.Columns,
+        names: Sequence[str],
+        levels: Sequence[Fraction],
+        extras: Mapping[str, ir.Scalar] | None = None,
+    ) -> list[quantiles.Group]:
+        """Quantiles per group. The groups' extras gain `n_partial`, and `environments` where they may mix."""
+        facts = self.snapshot.facts
+        extras = dict(extras or {})
+        if COST in names and (facts.partial_costs or set(self.cost_states) < set(KNOWN_PARTS)):
+            extras["n_partial"] = agg(
+                "count", type="int64", where=metrics.is_partial(self.rows, self.cost_states)
+            )
+        if facts.environments > 1:
+            named = fn("ifNull", self.rows.environment, "")
+            extras["environments"] = agg("groupUniqArray", named, type="array<string>")
+        return quantiles.distributions(
+            self.snapshot.engine,
+            self.rows,
+            self.groups(by),
+            {name: self.metric(name) for name in names},
+            levels,
+            weight=self.weight if self.weighted else None,
+            extras=extras,
+            narrow_money=facts.largest_cost_usd < quantiles.NARROW_MONEY_LIMIT,
+        )
+
+    def notes(self, groups: Sequence[quantiles.Group] = ()) -> list[str]:
+        """What a reader must know about these numbers."""
+        notes = list(self.snapshot.notes)
+        mixed = {
+            name
+            for group in groups
+            if len(found := group.extras.get("environments", ())) > 1
+            for name in found
+        }
+        if mixed:
+            listed = ", ".join(sorted(name or "none" for name in mixed)[:10])
+            notes.append(f"These figures mix environments: {listed}. Filter or group by environment.")
+        if self.weighted:
+            notes.append("The store is sampled: figures are weighted estimates, and n counts stored traces.")
+        elif self.snapshot.facts.weighted:
+            notes.append("The store is sampled, and its weights are not used here: tails will be too high.")
+        return notes
