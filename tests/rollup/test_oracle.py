@@ -1,0 +1,41 @@
+from collections import Counter
+
+import pytest
+
+from tests import oracle
+from tests.rollup import trees
+from tests.rollup.rolling import roll
+from traceeval.clickhouse import Compiler
+from traceeval.columns import ROOTS
+from traceeval.engine import Engine
+
+
+def differences(spans, found, expected):
+    """How many traces differ in each column, and the smallest of them."""
+    assert found.keys() == expected.keys()
+    wrong = {
+        key: columns
+        for key, row in expected.items()
+        if (
+            columns := {
+                name: (found[key][name], row[name]) for name in ROOTS if found[key][name] != row[name]
+            }
+        )
+    }
+    if not wrong:
+        return ""
+    smallest = min(wrong, key=Counter(span.trace_id for span in spans).get)
+    lines = [f"{len(wrong)} traces differ: {Counter(name for columns in wrong.values() for name in columns)}"]
+    lines += [f"{name}: {got!r}, not {wanted!r}" for name, (got, wanted) in wrong[smallest].items()]
+    return "\n".join(lines + [repr(span) for span in spans if span.trace_id == smallest])
+
+
+@pytest.mark.parametrize(
+    ("seed", "priced", "indexes_by_array"), [(1, False, True), (2, True, True), (3, True, False)]
+)
+def test_random_span_trees_give_the_oracles_roots(seed, priced, indexes_by_array, monkeypatch):
+    monkeypatch.setattr(Engine, "compiler", Compiler(indexes_by_array))
+    spans = trees.traces(seed, 3000)
+    found = roll(spans, prices=trees.PRICE_TABLE if priced else None)
+    if report := differences(spans, found, oracle.roots(spans, trees.PRICES if priced else None)):
+        pytest.fail(report, pytrace=False)
