@@ -75,6 +75,7 @@ FAULTS = (
     "invalid_cost",
     "no_exchange_rate",
     "root_total_disagrees",
+    "sampled_away",  # no fault of the instrumentation: a sampler left only the trace's summary
 )
 
 # Kept beside the roots for exports, breakdowns and `doctor`.

@@ -397,6 +397,7 @@ class _Trace:
         root_total = parse_amount(self.root.trace_cost)
         seen = {
             "no_root": ~self.has_root,
+            "sampled_away": filled(self.root.summary),
             "several_roots": self.parentless > 1,
             "repeated_spans": (size(self.within_reach) > size(self.spans)) & ~self.row.any_summary,
             "spans_out_of_reach": self.delivered > size(self.within_reach),

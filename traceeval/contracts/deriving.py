@@ -119,7 +119,7 @@ def derive(
 
     rules |= _population_rules(Selection(contract_with({}), snapshot), environment, outcomes)
     base = Selection(contract_with({}), snapshot)
-    population = Population(snapshot, base.rows, base.contract.cost_states, snapshot.facts.weighted)
+    population = Population(snapshot, base.traffic, base.contract.cost_states, snapshot.facts.weighted)
     by = ["scenario"] if scenarios or each_scenario else []
     requests = _requests(asked, scenarios or (_scenarios(population) if by else [None]))
     levels = sorted({request.level for request in requests if request.level})

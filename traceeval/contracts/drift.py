@@ -33,7 +33,7 @@ class Drift(Result):
             raise TraceevalError("The tolerance is a ratio of shares. Give 1 or more, such as 1.25.")
         entries = _thresholds(contract)
         everyone = Selection(contract.changed(where=without_thresholds(contract.rules).written()), snapshot)
-        population = Population(snapshot, everyone.rows, contract.cost_states, snapshot.facts.weighted)
+        population = Population(snapshot, everyone.traffic, contract.cost_states, snapshot.facts.weighted)
         daily = daily_shares(
             population, [(e.get("scenario"), e["metric"], Decimal(e["value"])) for e in entries]
         )

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from traceeval import metrics
 from traceeval.clickhouse import agg, all_of, const, fn, when
+from traceeval.columns import fault_bit
 from traceeval.contracts.model import Contract
 from traceeval.contracts.sampling import EVERYTHING
 from traceeval.display import Result
@@ -128,6 +129,17 @@ class Selection:
         self.steps = steps(contract, snapshot.rows)
         self.rows = snapshot.rows.filter(all_of(step.passes for step in self.steps))
         """The candidates, as a lazy table with the snapshot's detail columns."""
+
+    @property
+    def traffic(self) -> ir.Table:
+        """What thresholds are measured on: the candidates, and those whose input a sampler dropped."""
+        rows = self.snapshot.rows
+        dropped = fn("bitAnd", rows.faults, fault_bit("sampled_away")) > 0
+        return rows.filter(
+            all_of(
+                s.passes | dropped if s.name == "exclude missing_root_input" else s.passes for s in self.steps
+            )
+        )
 
     @cached_property
     def funnel(self) -> Funnel:
