@@ -1,6 +1,5 @@
 """Commands that make and check contracts."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -123,4 +122,4 @@ def schema() -> None:
     """Print the JSON Schema of contracts, for editors."""
     from traceeval.contracts.model import json_schema
 
-    print(json.dumps(json_schema(), indent=1))
+    print(json_schema(), end="")

@@ -8,12 +8,13 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from traceeval import arrays, documents, metrics, versions
-from traceeval.clickhouse import all_of, collect, fn
+from traceeval.clickhouse import all_of, any_of, collect, fn, is_in
 from traceeval.contracts.model import SCHEMA_VERSION, Contract
 from traceeval.contracts.rules import parse_number
 from traceeval.contracts.selection import Selection
-from traceeval.contracts.shares import at_least, daily_shares
+from traceeval.contracts.shares import at_least, daily_shares, threshold_rule
 from traceeval.errors import TraceevalError
+from traceeval.layers import project
 from traceeval.mapping import OUTCOMES
 from traceeval.metrics import COST, LATENCY
 from traceeval.population import Population
@@ -29,6 +30,8 @@ EACH = "each"
 EXCLUDE = ("synthetic_traffic", "deleted_user_data", "missing_root_input")
 PRODUCTION = ("production", "prod")
 RULE_KEYS = {LATENCY: "latency_ms_gte", COST: "total_cost_usd_gte"}
+FROM_SNAPSHOT = ("selection_id", "source_window", "pricing_version", "evidence")
+MAX_LISTED = 10
 _UNITS = {LATENCY: {"": 1, "ms": 1, "s": 1000}, COST: {"": 1, "usd": 1}}
 
 
@@ -49,18 +52,21 @@ class Request:
             return Request(metric, scenario, level=parse_level(text))
         if match := re.fullmatch(r"top[ :=-]?([1-9]\d{0,8})", text):
             return Request(metric, scenario, top=int(match[1]))
-        match = re.fullmatch(r"\$?(.*?)\s*(ms|s|usd|)", text, re.DOTALL)
+        number = text.removeprefix("$").rstrip("msud")
+        unit = text.removeprefix("$").removeprefix(number) or "usd" * text.startswith("$")
         try:
-            return Request(
-                metric,
-                scenario,
-                value=parse_number(match and match[1]) * _UNITS[metric][match[2] if match else ""],
-            )
+            value = parse_number(number) * _UNITS[metric][unit]
         except (ValueError, KeyError):
             example = "8000 or 8s" if metric == LATENCY else "0.02"
             raise TraceevalError(
-                f"{asked!r} is not a threshold. Give a quantile (p99), a value ({example}) or a number of traces (top200)."
+                f"{asked!r} is not a threshold. Give a quantile (p99), a value ({example}) "
+                "or a number of traces (top200)."
             ) from None
+        if metric == LATENCY and 0 < value < 1:
+            raise TraceevalError(
+                f"A latency of {asked} is under 1 ms. Write a quantile as p99, and seconds as 0.5s."
+            )
+        return Request(metric, scenario, value=value)
 
     @property
     def subject(self) -> str:
@@ -85,26 +91,28 @@ def derive(
     """A contract for the slow or costly traces of the snapshot. Nothing is saved until `.save()`.
 
     `latency` and `cost` are each a quantile ("p99"), a value (8000, "8s", 0.02), a wanted number of traces
-    ("top200"), or a dict of those by scenario. With neither, latency is "p99". `scenario` is one name, a list or
-    "each"; every scenario gets its own thresholds. `combine` is "and" or "or". `environment` defaults to
+    ("top200"), or a dict of those by scenario. With neither, latency is "p99". `scenario` is one name, a list
+    or "each"; every scenario gets its own thresholds. `combine` is "and" or "or". `environment` defaults to
     production when there are several. `where` adds rules, and `fields` are other fields of the contract.
     """
     if combine not in ("and", "or"):
         raise TraceevalError(
             f"`combine` is {combine!r}. Use 'and' for slow and costly, 'or' for slow or costly."
         )
+    for field in fields.keys() & FROM_SNAPSHOT:
+        raise TraceevalError(
+            f"`{field}` comes from the name and the snapshot. Take the snapshot that you need."
+        )
     asked = {LATENCY: "p99" if latency is None and cost is None else latency, COST: cost}
     each_scenario = metrics.as_list(scenario) == [EACH]
-    scenarios = [] if each_scenario else metrics.as_list(scenario)
-    scenarios = scenarios or sorted(
-        {key for each in asked.values() if isinstance(each, Mapping) for key in each}
-    )
-    rules = {"completed": True, **({"scenario_in": scenarios} if scenarios else {}), **(where or {})}
+    named = {key for each in asked.values() if isinstance(each, Mapping) for key in each}
+    scenarios = [] if each_scenario else metrics.as_list(scenario) or sorted(named)
+    rules: dict[str, Any] = {"completed": True, **(where or {})}
     written = {
         "selection_id": versions.split_version(versions.check_name(name))[0] + "-v1",
         "source_window": {"started_at_gte": snapshot.window.since, "started_at_lt": snapshot.window.until},
         "unit": "root_trace",
-        "exclude": list(exclude),
+        "exclude": metrics.as_list(exclude),
         "cost_states": metrics.as_list(cost_states),
         "pricing_version": snapshot.prices and snapshot.prices.version,
         "schema_version": SCHEMA_VERSION,
@@ -117,23 +125,34 @@ def derive(
     def contract_with(more: Mapping[str, Any]) -> Contract:
         return documents.validate(Contract, written | {"where": rules | dict(more)}, name)
 
+    given = {"scenario": scenarios or each_scenario, "environment": environment, "outcome": outcomes}
+    given |= {threshold_rule(metric, Decimal(0)).column: each is not None for metric, each in asked.items()}
+    for rule in contract_with({}).rules.rules:
+        if given.get(rule.column) and rule.operator != "lt":
+            raise TraceevalError(
+                f"`where` has `{rule.key}`, which another argument also sets. Keep one of the two."
+            )
+    rules |= {"scenario_in": scenarios} if scenarios else {}
     rules |= _population_rules(Selection(contract_with({}), snapshot), environment, outcomes)
     base = Selection(contract_with({}), snapshot)
-    population = Population(snapshot, base.traffic, base.contract.cost_states, snapshot.facts.weighted)
+    population = Population(snapshot, base.rows, base.contract.cost_states, snapshot.facts.weighted)
     by = ["scenario"] if scenarios or each_scenario else []
-    requests = _requests(asked, scenarios or (_scenarios(population) if by else [None]))
-    levels = sorted({request.level for request in requests if request.level})
-    found = (
-        population.distributions(by, list({request.metric: 0 for request in requests}), levels)
-        if requests
-        else []
-    )
-    groups = {group.keys.get("scenario"): group for group in found}
-    if not groups or any(request.scenario not in groups for request in requests):
+    scenarios = _scenarios(population) if each_scenario else scenarios
+    if by and not scenarios:
         base.require_traces()
-        missing = ", ".join(sorted({str(r.scenario) for r in requests if r.scenario not in groups})) or "any"
+        raise TraceevalError("No trace has a scenario. Leave `scenario` out, or map one in traceeval.yml.")
+    if stray := named - set(scenarios):
         raise TraceevalError(
-            f"No trace has the scenario {missing} among those that pass.\n{base.funnel.to_text()}"
+            f"A threshold is given for {_some(sorted(stray))}, which is not a chosen scenario."
+        )
+    requests = _requests(asked, scenarios or [None])
+    levels = sorted({request.level for request in requests if request.level})
+    found = population.distributions(by, metrics.as_list([request.metric for request in requests]), levels)
+    groups = {group.keys.get("scenario"): group for group in found}
+    if missing := sorted({str(request.scenario) for request in requests if request.scenario not in groups}):
+        base.require_traces()
+        raise TraceevalError(
+            f"No trace has the scenario {_some(missing)} among those that pass.\n{base.funnel.to_text()}"
         )
     _refuse_open_intervals(requests, groups)
 
@@ -143,8 +162,7 @@ def derive(
         raise TraceevalError(
             "`where` cannot have `any_of` here, as the thresholds need it. Derive one scenario with 'and'."
         )
-    if by:
-        rules["scenario_in"] = sorted({request.scenario for request in requests if request.scenario})
+    rules |= {"scenario_in": scenarios} if scenarios else {}
     selection = Selection(contract_with(threshold_rules), snapshot)
     selection.require_traces()
     summary = {
@@ -180,7 +198,12 @@ def _population_rules(
     return rules
 
 
-def _scenarios(population: Population) -> list[str | None]:
+def _some(items: Sequence[str], separator: str = ", ") -> str:
+    more = [f"and {len(items) - MAX_LISTED:,} more"] if len(items) > MAX_LISTED else []
+    return separator.join([*items[:MAX_LISTED], *more])
+
+
+def _scenarios(population: Population) -> list[str]:
     found = population.snapshot.engine.rows(population.rows.select("scenario").distinct())
     return sorted(row["scenario"] for row in found if row["scenario"] is not None)
 
@@ -204,17 +227,19 @@ def _refuse_open_intervals(requests: list[Request], groups: Mapping[Any, Group])
     problems = []
     for request in requests:
         found = groups[request.scenario].metrics[request.metric]
+        if not found.n:
+            raise TraceevalError(
+                f"{request.subject} is known for no trace. Leave it out; `traceeval doctor` says why."
+            )
         if request.level and None in ((quantile := found.quantiles[request.level]).low, quantile.high):
             needed = needed_for_interval(request.level)
             needs = f"{needed:,}" if found.n < needed else "more, as they are a sample"
             problems.append(
                 f"{level_name(request.level)} {request.subject} has {found.n:,} traces and needs {needs}"
             )
-        elif not found.n:
-            problems.append(f"{request.subject} is known for no trace")
     if problems:
         raise TraceevalError(
-            f"Too few traces for a closed 95% interval: {'; '.join(problems)}. "
+            f"Too few traces for a closed 95% interval: {_some(problems, '; ')}. "
             "Take a longer window, a lower quantile or a fixed value."
         )
 
@@ -229,15 +254,11 @@ def _evidence(
             values[request] = (
                 Decimal(quantiles[request.level].value or 0) if request.level else request.value or Decimal(0)
             )
-    for request in requests:
-        if request.top:
-            # The wanted number is of traces that also pass the scenario's other threshold, if both must hold.
-            others = {
-                r: v
-                for r, v in values.items()
-                if r.scenario == request.scenario and not r.top and combine == "and"
-            }
-            values[request] = _value_of_top(population, request, others)
+    # A wanted number is of traces that also pass the scenario's other threshold, if both must hold.
+    others = dict(values) if combine == "and" else {}
+    for metric in RULE_KEYS:
+        if wanted := [request for request in requests if request.top and request.metric == metric]:
+            values |= _values_of_top(population, wanted, others)
 
     daily = daily_shares(population, [(r.scenario, r.metric, values[r]) for r in requests])
     entries = []
@@ -267,22 +288,33 @@ def _rounded(share: float) -> Decimal:
     return Decimal(f"{share:.4g}")
 
 
-def _value_of_top(population: Population, request: Request, others: Mapping[Request, Decimal]) -> Decimal:
-    rows = population.rows
-    tests = [at_least(population, other.metric, value) for other, value in others.items()]
-    tests += [rows.scenario == request.scenario] if request.scenario else []
-    value = population.metric(request.metric)
-    largest = arrays.head(
-        fn("arrayReverseSort", collect(value, all_of([value.notnull(), *tests]))), request.top
+def _values_of_top(
+    population: Population, requests: list[Request], others: Mapping[Request, Decimal]
+) -> dict[Request, Decimal]:
+    """The Nth largest value for each request, all on one metric, from one query."""
+    rows, metric = population.rows, requests[0].metric
+    wanted = {request.scenario: request.top or 0 for request in requests}
+    value = population.metric(metric)
+    counted = [value.notnull()]
+    if bounds := {other.scenario: bound for other, bound in others.items() if other.metric != metric}:
+        passes = at_least(population, COST if metric == LATENCY else LATENCY, bounds)
+        unbound = [] if None in bounds else [~is_in(rows.scenario, bounds)]
+        counted.append(any_of([passes, *unbound]))
+    key = fn("materialize", "") if None in wanted else rows.scenario
+    grouped = rows.group_by(key=key).aggregate(
+        ordered=fn("arrayReverseSort", collect(value, all_of(counted)))
     )
-    (found,) = population.snapshot.engine.rows(
-        rows.aggregate(n=arrays.size(largest), value=arrays.element(largest, -1))
+    rank = fn("transform", grouped.key, [name or "" for name in wanted], wanted.values(), 1, type="int64")
+    query = project(
+        grouped, key=grouped.key, n=arrays.size(grouped.ordered), value=arrays.element(grouped.ordered, rank)
     )
-    if found["n"] < (request.top or 0):
-        raise TraceevalError(
-            f"{request.top:,} traces are wanted by {request.subject}, but only {found['n']:,} pass. Ask for fewer."
-        )
-    return Decimal(found["value"])
+    found = {row["key"] or None: row for row in population.snapshot.engine.rows(query)}
+    for request in requests:
+        if (n := found[request.scenario]["n"]) < wanted[request.scenario]:
+            raise TraceevalError(
+                f"{request.top:,} traces are wanted by {request.subject}, but only {n:,} pass. Ask for fewer."
+            )
+    return {request: Decimal(found[request.scenario]["value"]) for request in requests}
 
 
 def _threshold_rules(requests: list[Request], values: list[Decimal], combine: str) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Whether a contract's thresholds still mark the same share of new traffic."""
 
-from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,12 +7,12 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from traceeval.contracts.model import Contract, load_contract
-from traceeval.contracts.rules import TOTAL, Where
+from traceeval.contracts.rules import Rule, Where, parse_number
 from traceeval.contracts.selection import Selection, prices_for
-from traceeval.contracts.shares import DayShare, daily_shares
+from traceeval.contracts.shares import DayShare, daily_shares, threshold_rule
 from traceeval.display import Result
 from traceeval.errors import TraceevalError
-from traceeval.metrics import LATENCY
+from traceeval.metrics import COST
 from traceeval.population import Population
 from traceeval.window import Moment
 
@@ -31,12 +30,20 @@ class Drift(Result):
     def __init__(self, contract: Contract, snapshot: "Snapshot", tolerance: float = TOLERANCE) -> None:
         if not tolerance >= 1:
             raise TraceevalError("The tolerance is a ratio of shares. Give 1 or more, such as 1.25.")
-        entries = _thresholds(contract)
-        everyone = Selection(contract.changed(where=without_thresholds(contract.rules).written()), snapshot)
+        if not (entries := evidenced_thresholds(contract)):
+            raise TraceevalError(
+                f"{contract.selection_id} has no `evidence` for its thresholds. Run `traceeval derive`."
+            )
+        priced = "estimated" in contract.cost_states and any(entry["metric"] == COST for entry in entries)
+        if priced and contract.pricing_version != (snapshot.prices and snapshot.prices.version):
+            raise TraceevalError(
+                f"{contract.selection_id} and this snapshot price calls differently. Take the snapshot "
+                f"with pricing={contract.pricing_version!r}."
+            )
+        derived_on = _without(contract.rules, {_rule(entry) for entry in entries})
+        everyone = Selection(contract.changed(where=derived_on.written(), evidence=None), snapshot)
         population = Population(snapshot, everyone.traffic, contract.cost_states, snapshot.facts.weighted)
-        daily = daily_shares(
-            population, [(e.get("scenario"), e["metric"], Decimal(e["value"])) for e in entries]
-        )
+        daily = daily_shares(population, [(e.get("scenario"), e["metric"], _rule(e).value) for e in entries])
         # Split between the thresholds, so that many of them raise no more false alarms than one.
         alpha = 0.05 / len(entries)
         rows = pd.DataFrame(
@@ -61,23 +68,39 @@ def drift_in_source(
     return Drift(contract, take_snapshot(source, start, until, prices), tolerance)
 
 
-def without_thresholds(where: Where) -> Where:
-    """The rules that describe the population which the thresholds were derived on."""
-    rules = tuple(
-        rule for rule in where.rules if not (rule.operator == "gte" and rule.column in (LATENCY, TOTAL))
-    )
-    branches = tuple(map(without_thresholds, where.any_of))
-    return Where(rules, branches if all(branch.rules for branch in branches) else ())
-
-
-def _thresholds(contract: Contract) -> list[dict[str, Any]]:
-    entries = contract.evidence.get("thresholds")
-    needed = {"metric", "value", "n", "share_at_or_above"}
-    if not entries or not all(isinstance(entry, dict) and entry.keys() >= needed for entry in entries):
-        raise TraceevalError(
-            f"{contract.selection_id} has no `evidence` to compare with. Make it with `traceeval derive`."
+def evidenced_thresholds(contract: Contract) -> list[dict[str, Any]]:
+    """The evidence for each threshold. There is none once a threshold was changed by hand."""
+    where = contract.rules
+    stated = {
+        (part.scenario or where.scenario, rule) for part in (where, *where.any_of) for rule in part.rules
+    }
+    stated |= {(None, rule) for _, rule in stated}
+    try:
+        entries = list(contract.evidence["thresholds"])
+        holds = all(
+            (entry.get("scenario"), _rule(entry)) in stated
+            and entry["n"] > 0
+            and 0 <= entry["share_at_or_above"] <= 1
+            for entry in entries
         )
-    return entries
+    except (AttributeError, KeyError, TypeError, ValueError):  # `evidence` may hold anything
+        return []
+    return entries if holds else []
+
+
+def _rule(entry: dict[str, Any]) -> Rule:
+    return threshold_rule(entry["metric"], parse_number(entry["value"]))
+
+
+def _without(where: Where, thresholds: set[Rule]) -> Where:
+    """The rules that describe the population which the thresholds were derived on."""
+    branches = tuple(_without(branch, thresholds) for branch in where.any_of)
+    # Branches that `derive` made say no more than the scenarios, which a rule of their own lists.
+    own = branches != where.any_of and all(
+        rule.column == "scenario" for each in branches for rule in each.rules
+    )
+    kept = () if own else where.any_of
+    return Where(tuple(rule for rule in where.rules if rule not in thresholds), kept)
 
 
 def _judge(entry: dict[str, Any], days: list[DayShare], alpha: float, tolerance: float) -> dict[str, Any]:

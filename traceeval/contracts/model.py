@@ -1,5 +1,7 @@
 """What a selection contract says, and the hash of its meaning."""
 
+import json
+import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,16 +12,18 @@ from traceeval import documents, versions
 from traceeval.contracts.rules import Where, parse_where, rule_schemas
 from traceeval.contracts.sampling import Sampling
 from traceeval.contracts.scenarios import ScenarioSpec
+from traceeval.contracts.writing import compact_yaml
 from traceeval.documents import Document
 from traceeval.settings import Time
 from traceeval.window import Window, iso
 
 SCHEMA_VERSION = "trace-eval-v2"
 DEFAULT_POLICY = "redaction-v1"
+SCHEMA_FILE = "contract.schema.json"
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else [] if value is None else value
+    return [value] if isinstance(value, str) else value
 
 
 def _as_set(values: list[Any]) -> list[Any]:
@@ -77,10 +81,14 @@ class Contract(Document):
     evidence: dict[str, Any] = {}
     """Written by `derive`: what each threshold rests on."""
 
-    @field_validator("where", "evidence", "scenarios", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _empty_is_none(cls, value: Any) -> Any:
-        return {} if value is None else value
+    def _empty_is_default(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        return {
+            key: value for key, value in fields.items() if value is not None or key not in cls.model_fields
+        }
 
     @field_validator("cost_states")
     @classmethod
@@ -130,17 +138,23 @@ class Contract(Document):
     def to_yaml(self) -> str:
         written = self.model_dump(exclude_unset=True, exclude_none=True)
         written |= {"source_window": self.source_window.written(), "where": self.rules.written()}
-        return documents.to_yaml({name: written[name] for name in type(self).model_fields if name in written})
+        return compact_yaml({name: written[name] for name in type(self).model_fields if name in written})
 
     def changed(self, **fields: Any) -> "Contract":
         """A copy with other values for these fields, such as `sampling`. Saving it makes the next version."""
         return documents.validate(Contract, self.model_dump(exclude_unset=True) | fields, self.selection_id)
 
     def save(self, folder: str | Path = "contracts") -> Path:
-        """Publish it as the next version of its name, or find the latest version to be the same."""
+        """Publish it as the next version of its name, unless a version has the same meaning.
+
+        In a notebook, it also shows the difference from the version before.
+        """
         from traceeval.contracts.saving import save
 
-        return save(self, Path(folder)).path
+        saved = save(self, Path(folder))
+        if "ipykernel" in sys.modules:
+            print(saved)
+        return saved.path
 
     def __repr__(self) -> str:
         return self.to_yaml()
@@ -156,7 +170,8 @@ def load_contract(path: str | Path) -> Contract:
     return contract
 
 
-def json_schema() -> dict[str, Any]:
+def json_schema() -> str:
+    """The text of `SCHEMA_FILE`, by which editors complete and check contracts."""
     schema = Contract.model_json_schema()
     rules = rule_schemas()
     branch = {"type": "object", "minProperties": 1, "propertyNames": {"not": {"const": "any_of"}}} | _RULES
@@ -169,4 +184,4 @@ def json_schema() -> dict[str, Any]:
     names = {"propertyNames": {"enum": [*rules, "any_of"]}}
     schema["if"] = {"not": {"required": ["labels"]}}
     schema["then"] = {"properties": {"where": names | {"properties": {"any_of": {"items": names}}}}}
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+    return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=1) + "\n"

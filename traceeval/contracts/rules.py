@@ -2,16 +2,18 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal, InvalidOperation, localcontext
 from typing import Any
 
 import ibis.expr.types as ir
 
+from traceeval import arrays
 from traceeval.clickhouse import all_of, any_of, const, fn, is_in
 from traceeval.columns import COST_STATES, MONEY, ROOTS
 from traceeval.documents import canonical_json, plain_decimal
+from traceeval.mapping import OUTCOMES
 from traceeval.metrics import COST, LATENCY, cost_usd, no_such_column
 
 TOTAL = "total_cost_usd"
@@ -41,11 +43,8 @@ class Rule:
     def key(self) -> str:
         """The rule's usual spelling, for people."""
         name = "latency_ms" if self.column == LATENCY else self.column
-        return (
-            name
-            if self.operator == "in" and self.value in ((True,), (False,)) and self.is_flag
-            else f"{name}_{self.operator}"
-        )
+        is_bare = self.operator == "in" and len(self.value) == 1 and (self.is_flag or name == "environment")
+        return name if is_bare else f"{name}_{self.operator}"
 
     @property
     def is_flag(self) -> bool:
@@ -74,6 +73,16 @@ class Rule:
         return fn("ifNull", passes, False)
 
 
+def reaches_own_bound(
+    rows: ir.Table, scenarios: Sequence[str], bounds: Sequence[Rule], cost_states: Collection[str]
+) -> ir.BooleanValue:
+    """Whether a trace passes its scenario's `gte` rule. A look-up, as there may be hundreds."""
+    value = bounds[0].observed(rows, cost_states)
+    place = fn("transform", rows.scenario, scenarios, range(1, len(scenarios) + 1), 0, type="int64")
+    bound = arrays.element(const([_on_grid(rule.value, value) for rule in bounds]), place)
+    return fn("ifNull", all_of([place > 0, fn("greaterOrEquals", value, bound, type="boolean")]), False)
+
+
 def _on_grid(number: Decimal, column: ir.Value) -> int | float | Decimal:
     """The least value that the column can hold at or above the number; it splits the rows alike."""
     if column.type().is_decimal():
@@ -94,7 +103,25 @@ class Where:
         return all_of([*tests, self.test_branches(rows, cost_states)] if self.any_of else tests)
 
     def test_branches(self, rows: ir.Table, cost_states: Collection[str]) -> ir.BooleanValue:
-        return any_of(branch.test(rows, cost_states) for branch in self.any_of)
+        tests = []
+        alike: dict[tuple[str, ...], dict[str, Sequence[Rule]]] = {}
+        for branch in self.any_of:
+            bounds = [rule for rule in branch.rules if rule.column != "scenario"]
+            if branch.scenario is not None and bounds and all(rule.operator == "gte" for rule in bounds):
+                group = alike.setdefault(tuple(rule.column for rule in bounds), {})
+                if group.setdefault(branch.scenario, bounds) is bounds:
+                    continue
+            tests.append(branch.test(rows, cost_states))
+        for group in alike.values():
+            by_column = zip(*group.values(), strict=True)
+            tests.append(all_of(reaches_own_bound(rows, list(group), own, cost_states) for own in by_column))
+        return any_of(tests)
+
+    @property
+    def scenario(self) -> str | None:
+        """The one scenario that the rules are about, if there is one."""
+        named = [rule.value for rule in self.rules if rule.column == "scenario"]
+        return named[0][0] if named and len(named[0]) == 1 else None
 
     def all_rules(self) -> list[Rule]:
         return [*self.rules, *(rule for branch in self.any_of for rule in branch.rules)]
@@ -106,7 +133,8 @@ class Where:
 
     def written(self) -> dict[str, Any]:
         said = {rule.key: rule.value[0] if rule.key == rule.column else rule.value for rule in self.rules}
-        return said | ({"any_of": [branch.written() for branch in self.any_of]} if self.any_of else {})
+        branches = sorted(self.any_of, key=lambda branch: branch.scenario or "")
+        return said | ({"any_of": [branch.written() for branch in branches]} if branches else {})
 
 
 def parse_where(written: Mapping[Any, Any], labels: Iterable[str] = (), place: str = "where") -> Where:
@@ -122,6 +150,8 @@ def parse_where(written: Mapping[Any, Any], labels: Iterable[str] = (), place: s
             parsed = [parse_where(branch, labels, f"where.any_of.{n}") for n, branch in enumerate(value)]
             branches = {canonical_json(branch.meaning()): branch for branch in parsed}
             continue
+        if key == "any_of":
+            raise ValueError(f"`{place}` is a branch, which holds only rules; list more branches instead")
         try:
             rule = _parse_rule(str(key), value, types)
         except ValueError as error:
@@ -154,7 +184,7 @@ def _parse_rule(key: str, value: Any, types: dict[str, str]) -> Rule:
     values = value if isinstance(value, list | tuple | set) else [value]
     if not values:
         raise ValueError("an empty list selects nothing, name a value or remove the rule")
-    parsed = {_parse_value(item, types[column]) for item in values}
+    parsed = {_parse_value(item, column, types[column]) for item in values}
     if column == "cost_state" and not parsed <= set(COST_STATES):
         raise ValueError(f"a cost state is one of {', '.join(COST_STATES)}")
     return Rule(column, operator, tuple(sorted(parsed)))
@@ -172,8 +202,8 @@ def parse_number(value: Any) -> Decimal:
     return Decimal(plain_decimal(number))
 
 
-def _parse_value(value: Any, dtype: str) -> Any:
-    if value is None or isinstance(value, Mapping | list):
+def _parse_value(value: Any, column: str, dtype: str) -> Any:
+    if value is None or isinstance(value, Mapping | list | tuple | set | bytes):
         raise ValueError("it needs plain values, and NULL passes no rule")
     if is_numeric(dtype):
         return parse_number(value)
@@ -182,7 +212,19 @@ def _parse_value(value: Any, dtype: str) -> Any:
         if flag is None:
             raise ValueError("write true or false")
         return flag
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    text = str(value)
+    if not isinstance(value, str | bool) and (column.endswith("_id") or "e" in text.lower()):
+        raise ValueError("YAML reads a value here as a number, which loses its spelling; put it in quotes")
+    if not text.strip():
+        raise ValueError("an empty value matches no trace, name one or remove the rule")
+    # The roots hold these in lower case, so another case would silently match nothing.
+    lower = text.lower()
+    is_lower = {
+        "outcome": lower in OUTCOMES,
+        "cost_state": True,
+        "trace_id": re.fullmatch("[0-9a-f]{32}", lower),
+    }
+    return lower if isinstance(value, bool) or is_lower.get(column) else text
 
 
 def rule_schemas() -> dict[str, Any]:

@@ -8,9 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from traceeval import documents, versions
-from traceeval.contracts.model import Contract, load_contract
+from traceeval.contracts.model import SCHEMA_FILE, Contract, json_schema, load_contract
+from traceeval.disk import write_text
 from traceeval.display import Result
 from traceeval.errors import TraceevalError
+
+EDITOR_HINT = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Saved:
 
     def __repr__(self) -> str:
         if not self.is_new:
-            return f"{self.path} already says this, so there is no new version."
+            return f"{self.path} has the same meaning, so there is no new version."
         return f"Saved {self.path}.\n{self.difference}".rstrip()
 
 
@@ -30,25 +33,26 @@ def save(contract: Contract, folder: Path) -> Saved:
     name, asked = versions.split_version(contract.selection_id)
     with versions.exclusively(folder):
         latest = versions.latest_version(folder, name)
-        before = load_contract(path) if (path := folder / f"{name}-v{latest}.yml").exists() else None
-        for number in (asked, *range(latest, 0, -1)):
-            path = folder / f"{name}-v{number}.yml"
-            if (
-                path.exists()
-                and load_contract(path).meaning() == contract.changed(selection_id=path.stem).meaning()
-            ):
-                return Saved(versions.lock(folder, path.name), is_new=False, difference="")
+        before = None
+        for number in range(latest, 0, -1):
+            if (path := folder / f"{name}-v{number}.yml").exists():
+                earlier = load_contract(path)
+                if earlier.meaning() == contract.meaning() | {"selection_id": path.stem}:
+                    return Saved(versions.lock(folder, path.name), is_new=False, difference="")
+                before = before or earlier
         contract = contract.changed(selection_id=f"{name}-v{max(latest + 1, asked or 0)}")
-        path = versions.publish(folder, f"{contract.selection_id}.yml", contract.to_yaml())
+        path = versions.publish(folder, f"{contract.selection_id}.yml", EDITOR_HINT + contract.to_yaml())
+        if not (folder / SCHEMA_FILE).exists():
+            write_text(folder / SCHEMA_FILE, json_schema())
     return Saved(path, is_new=True, difference=difference(before, contract) if before else "")
 
 
 def difference(before: Contract, after: Contract) -> str:
     def lines(contract: Contract) -> list[str]:
-        return contract.changed(evidence={}).to_yaml().replace("evidence: {}\n", "").splitlines()[1:]
+        return contract.changed(evidence=None).to_yaml().splitlines()[1:]
 
     changes = difflib.unified_diff(
-        lines(before), lines(after), before.selection_id, after.selection_id, lineterm=""
+        lines(before), lines(after), before.selection_id, after.selection_id, n=1, lineterm=""
     )
     return "\n".join(changes)
 
@@ -59,6 +63,7 @@ class Check(Result):
         self.problems = [problem for problem in problems.values() if problem]
         self.ok = not self.problems
         notes = [f"Not published yet, so free to change: {', '.join(unlocked)}."] if unlocked else []
+        notes += [] if problems else ["It holds no contract yet."]
         super().__init__(f"Contracts in {folder}", rows, self.problems + notes)
 
 

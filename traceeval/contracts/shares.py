@@ -1,22 +1,31 @@
 """How much of the traffic is at or above a threshold, day by day."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import ibis.expr.types as ir
 
-from traceeval.clickhouse import agg, const, when
-from traceeval.contracts.rules import TOTAL, Rule
+from traceeval.clickhouse import agg
+from traceeval.contracts.rules import TOTAL, Rule, reaches_own_bound
 from traceeval.metrics import COST
 from traceeval.population import Population
 
 
-def at_least(population: Population, metric: str, value: Decimal) -> ir.BooleanValue:
-    return Rule(TOTAL if metric == COST else metric, "gte", value).test(
-        population.rows, population.cost_states
-    )
+def threshold_rule(metric: str, value: Decimal) -> Rule:
+    return Rule(TOTAL if metric == COST else metric, "gte", value)
+
+
+def at_least(
+    population: Population, metric: str, value: Decimal | Mapping[str | None, Decimal]
+) -> ir.BooleanValue:
+    """The test of one threshold, or of one for each scenario. A scenario of None means all."""
+    values = value if isinstance(value, Mapping) else {None: value}
+    rules = [threshold_rule(metric, each) for each in values.values()]
+    if None in values:
+        return rules[0].test(population.rows, population.cost_states)
+    return reaches_own_bound(population.rows, list(map(str, values)), rules, population.cost_states)
 
 
 @dataclass(frozen=True)
@@ -41,17 +50,8 @@ def daily_shares(
     aggregates = {}
     names = list(dict.fromkeys(metric for _, metric, _ in thresholds))
     for metric in names:
-        tests = [
-            (scenario, at_least(population, name, value))
-            for scenario, name, value in thresholds
-            if name == metric
-        ]
-        cases = [
-            part
-            for scenario, test in tests
-            for part in (const(True) if scenario is None else rows.scenario == scenario, test)
-        ]
-        known, above = population.metric(metric).notnull(), when(*cases, False)
+        own = {scenario: value for scenario, name, value in thresholds if name == metric}
+        known, above = population.metric(metric).notnull(), at_least(population, metric, own)
         for suffix, chosen in (("", known), ("_above", above)):
             aggregates[f"{metric} n{suffix}"] = agg("count", type="int64", where=chosen)
             aggregates[f"{metric} weight{suffix}"] = agg("sum", weight, type="float64", where=chosen)

@@ -1,0 +1,188 @@
+from decimal import Decimal
+
+import pytest
+
+import traceeval as te
+from tests.contracts.traffic import parse, snapshot, trace
+from traceeval.contracts.selection import Selection
+from traceeval.engine import Engine
+
+
+def ladder(scenario, step, n=400, first_day=0):
+    """Trace k takes k steps of time, and costs k tenths of a cent."""
+    return [
+        trace(f"{scenario}{k}", k * step, scenario, billed=str(Decimal(k) / 1000), day=first_day + k % 2)
+        for k in range(1, n + 1)
+    ]
+
+
+@pytest.fixture(scope="module")
+def week(tmp_path_factory):
+    # Each is far slower than the rest, so it would move every threshold if it were counted.
+    never_selected = [
+        {"app.synthetic": True},
+        {"app.eval.eligible": False},
+        {"app.user_data.deleted": True},
+        {"input.value": None},
+        {"deployment.environment.name": "staging"},
+    ]
+    others = [
+        trace(f"x{n}{k}", 99_000, "chat", root=root)
+        for n, root in enumerate(never_selected)
+        for k in range(9)
+    ]
+    return snapshot(ladder("chat", 10) + ladder("іздеу", 100) + others, tmp_path_factory.mktemp("derive"))
+
+
+def test_a_quantile_is_of_the_population_that_the_contract_selects_from(week):
+    contract = week.derive("slow", scenario="chat", latency="p99", cost="p90")
+    assert contract.rules.written() == {
+        "completed": True,
+        "environment": "production",
+        "scenario_in": ("chat",),
+        "outcome_in": ("cancelled", "partial", "policy_blocked", "success", "terminal_error"),
+        "latency_ms_gte": 3960,
+        "total_cost_usd_gte": Decimal("0.36"),
+    }
+    assert contract.cost_states == ["billed", "estimated"]
+    assert contract.exclude == ["deleted_user_data", "missing_root_input", "synthetic_traffic"]
+    assert contract.evidence["snapshot"] == week.fingerprint
+    assert contract.evidence["window"] == contract.source_window.written()
+    assert parse(contract.to_yaml()).evidence["thresholds"][0] == {
+        "scenario": "chat",
+        "metric": "end_to_end_latency_ms",
+        "value": 3960,
+        "quantile": "p99",
+        "interval": [3920, 4000],
+        "n": 400,
+        "share_at_or_above": Decimal("0.0125"),
+        "daily": [
+            {"day": "2026-06-01", "n": 200, "share_at_or_above": Decimal("0.015")},
+            {"day": "2026-06-02", "n": 200, "share_at_or_above": Decimal("0.01")},
+        ],
+    }
+
+
+@pytest.mark.parametrize(
+    ("asked", "values", "selected"),
+    [
+        ({}, [39_200], 9),
+        ({"latency": "top3"}, [39_800], 3),
+        ({"latency": 3900, "cost": "top20"}, [3900, "0.391"], 20),
+        ({"scenario": "chat", "latency": "3.9s"}, [3900], 11),
+        ({"scenario": "chat", "latency": " 3900 MS"}, [3900], 11),
+        ({"scenario": "chat", "cost": "$0.39"}, ["0.39"], 11),
+        ({"scenario": "chat", "cost": 0.39}, ["0.39"], 11),
+        ({"scenario": "chat", "latency": "P99", "cost": "p90", "combine": "or"}, [3960, "0.36"], 41),
+        ({"scenario": "each"}, [3960, 39_600], 10),
+        ({"scenario": "each", "cost": "top7"}, ["0.394", "0.394"], 14),
+        ({"latency": {"chat": "top2", "іздеу": "top5"}}, [3990, 39_600], 7),
+        ({"scenario": "each", "latency": "top9", "cost": {"chat": 0.1}}, [3920, "0.1", 39_200], 18),
+        (
+            {"scenario": "each", "latency": "top2", "cost": "top3", "combine": "or"},
+            [3990, "0.398", 39_900, "0.398"],
+            6,
+        ),
+        ({"scenario": "chat", "latency": "p50", "where": {"total_cost_usd_gte": 0.201}}, [3000], 101),
+        ({"scenario": "chat", "latency": "top9", "environment": "any"}, [99_000], 9),
+        ({"scenario": "chat", "latency": "top9", "exclude": "synthetic_traffic"}, [99_000], 9),
+    ],
+)
+def test_forms_of_thresholds(week, asked, values, selected):
+    contract = parse(week.derive("slow", **asked).to_yaml())
+    assert [entry["value"] for entry in contract.evidence["thresholds"]] == list(map(Decimal, values))
+    assert contract.evidence["selected"] == len(Selection(contract, week).registry) == selected
+    drift = week.drift(contract).to_pandas()
+    assert drift.share_now.tolist() == pytest.approx(drift.share_then.tolist(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"scenario": "chat", "latency": "p99.9"}, "has 400 traces and needs 3,688"),
+        ({"latency": "top900"}, "only 800 pass"),
+        ({"latency": "1000s"}, "`latency_ms_gte` leaves none"),
+        ({"scenario": "caht"}, "No trace in the window has scenario 'caht'"),
+        ({"scenario": ["chat", "caht"]}, "No trace has the scenario caht"),
+        ({"scenario": "chat", "latency": {"chat": 5, "caht": 5}}, "caht, which is not a chosen"),
+        ({"scenario": "each", "latency": {"chat": 5}}, "has no threshold"),
+        ({"latency": 0.99}, "Write a quantile as p99"),
+        ({"latency": "8,000"}, "is not a threshold"),
+        ({"latency": "$5"}, "is not a threshold"),
+        ({"cost": "5s"}, "is not a threshold"),
+        ({"latency": "p100"}, "is not a quantile"),
+        ({"cost": "p90", "cost_states": "estimated"}, "known for no trace"),
+        ({"combine": "xor"}, "`combine`"),
+        ({"where": {"latency_ms_gte": 5}}, "Keep one"),
+        ({"where": {"scenario_in": ["chat"]}, "scenario": "іздеу"}, "Keep one"),
+        ({"pricing_version": "other"}, "comes from"),
+        ({"descripton": "x"}, "did you mean `description`"),
+    ],
+)
+def test_refusals_say_why(week, asked, message):
+    with pytest.raises(te.TraceevalError) as error:
+        week.derive("slow", **asked)
+    assert message in str(error.value)
+
+
+def test_unknown_costs_are_counted_apart_and_never_as_zero():
+    unknown = [trace(f"u{k}", 10, None, unknown=True) for k in range(100)]
+    partial = [trace("partial", 10, None, billed="9", unknown=True)]
+    week = snapshot(ladder(None, 10, n=9) + unknown + partial)
+    (entry,) = week.derive("costly", cost="p50").evidence["thresholds"]
+    assert (entry["value"], entry["n"], entry["n_partial"], entry["n_unknown"]) == (
+        Decimal("0.005"),
+        10,
+        1,
+        100,
+    )
+    with pytest.raises(te.TraceevalError, match="No trace has a scenario"):
+        week.derive("slow", scenario="each")
+
+
+def test_500_scenarios_take_a_handful_of_queries(monkeypatch):
+    week = snapshot(trace(f"{n} {k}", n + k, f"s{n}", billed="0.01") for n in range(500) for k in (1, 2, 3))
+    queries, raw = [], Engine.raw
+    monkeypatch.setattr(Engine, "raw", lambda self, *args: queries.append(args) or raw(self, *args))
+    contract = week.derive("slow", scenario="each", latency="top2", cost=0.01)
+    assert contract.evidence["selected"] == 1000
+    assert len(queries) <= 7
+    with pytest.raises(te.TraceevalError, match="and 490 more"):
+        week.derive("slow", scenario="each")
+
+
+@pytest.mark.parametrize(
+    ("later", "verdicts"),
+    [
+        (ladder("chat", 10) + ladder("іздеу", 100), ["fits", "fits"]),
+        (ladder("chat", 10) + ladder("іздеу", 150), ["fits", "drifted"]),
+        (ladder("chat", 5) + ladder("іздеу", 100), ["drifted", "fits"]),
+        (ladder("chat", 10, n=5), ["fits", "no traces"]),
+    ],
+    ids=["same", "slower", "faster", "too few to tell"],
+)
+def test_drift(week, later, verdicts):
+    drift = snapshot(later).drift(week.derive("slow", scenario="each", latency="p90"))
+    assert drift.to_pandas().verdict.tolist() == verdicts
+    assert drift.ok == (set(verdicts) == {"fits"})
+
+
+@pytest.mark.parametrize(
+    "change", [{"evidence": None}, {"evidence": {"thresholds": 3}}, {"where": {"latency_ms_gte": 5}}]
+)
+def test_drift_needs_evidence_for_the_thresholds_as_they_stand(week, change):
+    with pytest.raises(te.TraceevalError, match="no `evidence`"):
+        week.drift(week.derive("slow").changed(**change))
+
+
+def test_commands(cli):
+    snapshot(ladder("chat", 10) + [trace(f"later{k}", 9000, day=3) for k in range(50)])
+    derive = ["derive", "slow", "--source", "spans.jsonl", "--scenario", "chat", "--until", "2026-06-03"]
+    assert cli(*derive)[:2] == cli(*derive)[:2] == (0, "contracts/slow-v1.yml\n")
+    code, out, err = cli(*derive, "--latency", "p90")
+    assert (code, out) == (0, "contracts/slow-v2.yml\n")
+    assert "-  latency_ms_gte: 3960\n+  latency_ms_gte: 3600" in err
+    assert cli(*derive, "--latency", "p99.9")[:2] == (2, "")
+    drift = ["drift", "contracts/slow-v2.yml", "--source", "spans.jsonl"]
+    assert cli(*drift)[0] == 1
+    assert cli(*drift, "--until", "2026-06-03")[0] == 0
