@@ -42,13 +42,14 @@ LITERAL = re.compile(r"'(?:[^'\\]|\\.)*'", re.S)
 # A process holds one chDB path, and the tests' own process needs it for the embedded engine.
 WORKER = """
 import os, pickle, sys
-replies = os.fdopen(os.dup(1), "wb")
+queries, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # older releases read an INSERT's rows from here
 os.dup2(2, 1)
 from chdb.session import Session
 session = Session(sys.argv[1])
-while sys.stdin.buffer.peek(1):
+while queries.peek(1):
     try:
-        result = session.query(*pickle.load(sys.stdin.buffer))
+        result = session.query(*pickle.load(queries))
         reply = result.bytes() if result is not None else b""
     except Exception as error:
         reply = str(error)
