@@ -135,7 +135,7 @@ def derive(
     rules |= {"scenario_in": scenarios} if scenarios else {}
     rules |= _population_rules(Selection(contract_with({}), snapshot), environment, outcomes)
     base = Selection(contract_with({}), snapshot)
-    population = Population(snapshot, base.rows, base.contract.cost_states, snapshot.facts.weighted)
+    population = Population(snapshot, base.traffic, base.contract.cost_states, snapshot.facts.weighted)
     by = ["scenario"] if scenarios or each_scenario else []
     scenarios = _scenarios(population) if each_scenario else scenarios
     if by and not scenarios:
