@@ -1,8 +1,12 @@
 """Configs, contracts and traces that several test files share."""
 
 from decimal import Decimal
+from pathlib import Path
 
-from traceeval.sampler import SamplerContract
+from tests.sampler.collector import write_requests
+from traceeval.documents import to_yaml
+from traceeval.sampler import SamplerContract, replay
+from traceeval.source import connect
 
 MEASURED = {
     "traces": 10_000,
@@ -23,6 +27,24 @@ def contract(**changes):
     return SamplerContract(
         **{"sampler_id": "live-v1", "thresholds": thresholds, "measured": MEASURED} | changes
     )
+
+
+def replayed(config, requests, **options):
+    Path("replayed.yml").write_text(config if isinstance(config, str) else to_yaml(config), encoding="utf-8")
+    return replay("replayed.yml", connect(write_requests("sent.jsonl", requests)).snapshot(), **options)
+
+
+def rows(table):
+    return table.get_backend().rows(table)
+
+
+def kept(result):
+    """The policy of each kept trace."""
+    return {row["trace_id"]: row["policy"] for row in rows(result.traces) if row["kept"]}
+
+
+def decisions(config, requests):
+    return kept(replayed(config, requests))
 
 
 def policy(kind, name=None, **settings):

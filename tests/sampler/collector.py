@@ -60,8 +60,9 @@ class Collector:
 
     def __enter__(self):
         self.log = self.folder / "collector.log"
-        quiet = self.folder / "no-telemetry-endpoint.yml"
-        quiet.write_text("service: {telemetry: {metrics: {level: none}}}")
+        quiet = self.folder / "for-tests.yml"
+        hurried = "connectors: {span_metrics: {metrics_flush_interval: 200ms}}"
+        quiet.write_text(f"service: {{telemetry: {{metrics: {{level: none}}}}}}\n{hurried}")
         command = [
             BINARY,
             f"--config={self.config}",
@@ -102,6 +103,12 @@ class Collector:
             reply.read()
         connection.close()
 
+    def wait_for_export(self):
+        deadline = time.monotonic() + 60
+        while not (self.store / "traces.jsonl").stat().st_size:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
     def exported(self, name="traces.jsonl"):
         """Spans by trace id, each with the `policy` that the collector recorded."""
         traces = defaultdict(list)
@@ -114,6 +121,22 @@ class Collector:
                     for exported in scope["spans"]:
                         traces[exported["traceId"]].append(exported | {"policy": policy})
         return dict(traces)
+
+    def histograms(self, spans):
+        """The span metrics, once they have counted this many spans."""
+        deadline = time.monotonic() + 60
+        while True:
+            points = [
+                point
+                for line in (self.folder / "metrics.jsonl").read_bytes().split(b"\n")[-2:-1]
+                for resource in json.loads(line)["resourceMetrics"]
+                for metric in resource["scopeMetrics"][0]["metrics"]
+                for point in metric.get("histogram", {}).get("dataPoints", [])
+            ]
+            if sum(int(point["count"]) for point in points) == spans:
+                return points
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
 
     def policies(self):
         return {trace: spans[0]["policy"] for trace, spans in self.exported().items()}

@@ -5,10 +5,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, model_validator
+import pandas as pd
+from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError, model_validator
 
 from traceeval import versions
-from traceeval.documents import Document, load, to_yaml
+from traceeval.display import Result
+from traceeval.documents import Document, load, plain_decimal, to_yaml
 from traceeval.errors import TraceevalError
 
 FOLDER = "sampler"
@@ -30,7 +32,7 @@ class Threshold(Document):
     scenario: _Text | None
     """`null` stands for the traces that have no scenario."""
     route_class: _Text | None = None
-    """Left out, the thresholds hold for every route class."""
+    """Left out, the thresholds hold for the route classes that have no entry of their own."""
     latency_ms_gte: Annotated[int, Field(ge=0, le=10**12)] | None = None
     cost_usd_gte: Annotated[Decimal, Field(gt=0, lt=10**12)] | None = None
 
@@ -117,6 +119,20 @@ class SamplerContract(Document):
                 raise ValueError(f"{field} names a route class, so `attributes.route_class` needs a key")
         return self
 
+    def table(self) -> Result:
+        rows = pd.DataFrame(
+            [t.model_dump() for t in self.thresholds], columns=list(Threshold.model_fields), dtype=object
+        )
+        title = f"Sampler {versions.split_version(self.sampler_id)[0]}: errors, these thresholds and {plain_decimal(self.control_percentage)}% of the rest"
+        notes = self.evidence.get("notes")
+        return Result(title, rows, map(str, notes if isinstance(notes, list) else ()))
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
     def to_yaml(self) -> str:
         data = self.model_dump(exclude_none=True)
         data["thresholds"] = [{"scenario": None} | entry for entry in data["thresholds"]]
@@ -136,6 +152,16 @@ class SamplerContract(Document):
                 return latest
             version = self.model_copy(update={"sampler_id": f"{name}-v{number + 1}"})
             return versions.publish(root, f"{FOLDER}/{version.sampler_id}.yml", version.to_yaml())
+
+
+def parse_budget(budget: str | int | None) -> int | None:
+    try:
+        size = None if budget is None else int(TypeAdapter(ByteSize).validate_python(budget))
+    except ValidationError:
+        size = 0
+    if size is not None and not 0 < size < 10**18:
+        raise TraceevalError("The budget is bytes a day. Write it like 500MB or 20GiB.")
+    return size
 
 
 def check_sampler(path: Path) -> SamplerContract:

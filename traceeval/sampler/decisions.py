@@ -223,7 +223,7 @@ class Judge:
         for policy in keeping:
             self.votes[policy.name] = self._vote(policy, reached)
         if not settings.sample_on_first_match:  # the credit goes to the policy that was surest to keep it
-            keeping.sort(key=lambda policy: -_chance(policy))
+            keeping.sort(key=lambda policy: -chance(policy))
         self.kept = both(negated(vetoed), either(*self.votes.values()))
         self.policy = when(vetoed, None, _first({policy.name: self.votes[policy.name] for policy in keeping}))
         self.dropped_by = _first(vetoes)
@@ -254,7 +254,8 @@ class Judge:
             cost = "spans" if policy.type == "rate_limiting" else "bytes"
             rate = getattr(rule, f"{cost}_per_second")
             return self.admits(Limit(policy, cost, rate, max(rule.burst_capacity, 0) or 2 * rate), reached())
-        return self.facts[self.questions.column(policy) + ("_in_time" if self.in_time else "")]
+        found = self.facts[self.questions.column(policy) + ("_in_time" if self.in_time else "")]
+        return negated(found) if getattr(rule, "invert_match", False) else found
 
     def _composite(self, policy: Policy, reached: Test) -> Test:
         """The first child that matches decides, within its share of the rate."""
@@ -279,10 +280,11 @@ class Judge:
         return either(*kept)
 
 
-def _chance(policy: Policy) -> float:
+def chance(policy: Policy) -> float:
+    """The percentage of matching traces that the policy keeps."""
     if policy.type == "probabilistic":
         return min(policy.rule.sampling_percentage, 100)
-    return min(map(_chance, policy.children), default=100) if policy.type == "and" else 100
+    return min(map(chance, policy.children), default=100) if policy.type == "and" else 100
 
 
 def _first(tests: dict[str, Test]) -> ir.StringValue:

@@ -68,8 +68,8 @@ def policies(contract: SamplerContract, collectors: int = 1) -> list[dict[str, A
         "workflow-error": _workflow_errors(contract),
         "failed-tool": _failed_tools(contract.attributes) if contract.errors.failed_tools else (),
         "span-error": [_FAILED] if contract.errors.any_span else (),
-        "costly": (rule for threshold in thresholds for rule in _costly(contract.attributes, threshold)),
-        "slow": (rule for threshold in thresholds for rule in _slow(contract.attributes, threshold)),
+        "costly": (rule for threshold in thresholds for rule in _costly(contract, threshold)),
+        "slow": (rule for threshold in thresholds for rule in _slow(contract, threshold)),
     }
     mandatory = [
         _policy(name, "ottl_condition", {"error_mode": "silent", "span": conditions})
@@ -148,24 +148,33 @@ def _failed_tools(attributes: Attributes) -> Iterator[str]:
         yield f"{_FAILED} and {_one_of(attribute(key), values) if values else attribute(key) + ' != nil'}"
 
 
-def _roots_of(attributes: Attributes, threshold: Threshold) -> Iterator[list[str]]:
+def _roots_of(contract: SamplerContract, threshold: Threshold) -> Iterator[list[str]]:
+    attributes = contract.attributes
     if threshold.scenario is None:
         scenarios = [_absent(attributes.scenario)]
     else:
         scenarios = _equals(attributes.scenario, threshold.scenario)
-    routes = _equals(attributes.route_class, threshold.route_class) if threshold.route_class else [[]]
+    if threshold.route_class:
+        routes = _equals(attributes.route_class, threshold.route_class)
+    else:
+        own = [
+            t.route_class for t in contract.thresholds if t.route_class and t.scenario == threshold.scenario
+        ]
+        routes = [
+            [f"not ({' and '.join(way)})" for route in own for way in _equals(attributes.route_class, route)]
+        ]
     return ([is_root(attributes), *scenario, *route] for scenario in scenarios for route in routes)
 
 
-def _slow(attributes: Attributes, threshold: Threshold) -> Iterator[str]:
+def _slow(contract: SamplerContract, threshold: Threshold) -> Iterator[str]:
     if threshold.latency_ms_gte is not None:
-        for root in _roots_of(attributes, threshold):
+        for root in _roots_of(contract, threshold):
             yield " and ".join([*root, f"{_LATENCY} >= {threshold.latency_ms_gte * 10**6}"])
 
 
-def _costly(attributes: Attributes, threshold: Threshold) -> Iterator[str]:
+def _costly(contract: SamplerContract, threshold: Threshold) -> Iterator[str]:
     if threshold.cost_usd_gte is not None:
         bound = plain_decimal(threshold.cost_usd_gte - _HALF_A_DIGIT)
-        for root in _roots_of(attributes, threshold):
-            for earlier, total in _first_of(attributes.cost_usd):
+        for root in _roots_of(contract, threshold):
+            for earlier, total in _first_of(contract.attributes.cost_usd):
                 yield " and ".join([*root, *earlier, f"Double({total}) >= {bound}"])

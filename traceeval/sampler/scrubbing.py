@@ -102,7 +102,11 @@ def stripping(contract: SamplerContract) -> dict[str, Any]:
 
 
 def summarising(contract: SamplerContract) -> dict[str, Any]:
-    only_roots = {"filter/traceeval_roots": {"trace_conditions": [f"not {is_root(contract.attributes)}"]}}
+    only_roots = {
+        "filter/traceeval_roots": {
+            "trace_conditions": [{"context": "span", "conditions": [f"not {is_root(contract.attributes)}"]}]
+        }
+    }
     return {
         **(only_roots if contract.summaries == "roots" else {}),
         "transform/traceeval_summary": _transform(
