@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import ibis.expr.operations as ops
 import ibis.expr.types as ir
+import pandas as pd
 from ibis.common.deferred import Deferred
 
 from traceeval import metrics, quantiles
@@ -38,6 +39,27 @@ class Population:
     @property
     def weight(self) -> ir.NumericValue:
         return metrics.weight(self.rows, self.weighted)
+
+    @property
+    def narrow_money(self) -> bool:
+        return self.snapshot.facts.largest_cost_usd < quantiles.NARROW_MONEY_LIMIT
+
+    def scope(self, by: metrics.Columns) -> str:
+        """The end of a title: the grouping and the window."""
+        names = ", ".join(metrics.as_list(by))
+        return f"{' by ' if names else ''}{names}, {self.snapshot.window}"
+
+    def aggregate(
+        self, by: metrics.Columns, totals: Mapping[str, ir.Scalar], **keys: ir.Value
+    ) -> pd.DataFrame:
+        """A row per group, in no order. `keys` are further values to group by."""
+        named = self.groups(by)
+        # Numbered in SQL, where an alias such as `scenario` would hide the column from other expressions.
+        groups = {f"key{n}": value.op() for n, value in enumerate([*named.values(), *keys.values()])}
+        sums = {f"total{n}": value.op() for n, value in enumerate(totals.values())}
+        engine = self.snapshot.engine
+        found = engine.arrow(engine.to_sql(ops.Aggregate(self.rows.op(), groups, sums).to_expr()))
+        return found.rename_columns([*named, *keys, *totals]).to_pandas(integer_object_nulls=True)
 
     def narrowed(self, where: Filter) -> "Population":
         """The traces that also pass a filter: a contract's `where` rules, or an ibis predicate on the roots."""
@@ -87,7 +109,7 @@ class Population:
             levels,
             weight=self.weight if self.weighted else None,
             extras=extras,
-            narrow_money=facts.largest_cost_usd < quantiles.NARROW_MONEY_LIMIT,
+            narrow_money=self.narrow_money,
         )
 
     def notes(self, groups: Sequence[quantiles.Group] = ()) -> list[str]:

@@ -48,8 +48,8 @@ class Tails(Result):
             pd.DataFrame(values, columns=["mean", *names, "max", *interval_names], dtype="float64"),
         ]
         notes = population.notes(groups) + ([] if groups else ["No trace passes the filters."])
-        title = f"Tails{' by ' if self.by else ''}{', '.join(self.by)}, {population.snapshot.window}"
-        super().__init__(title, pd.concat(blocks, axis=1), notes)
+        self.scope = population.scope(self.by)
+        super().__init__(f"Tails{self.scope}", pd.concat(blocks, axis=1), notes)
 
     def readable(self) -> pd.DataFrame:
         """Only the highest quantile's interval, in one cell."""

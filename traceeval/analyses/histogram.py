@@ -1,0 +1,42 @@
+"""How many traces are at or above each of a fine grid of round values. Every count is exact."""
+
+import math
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from traceeval.clickhouse import MONEY, agg, const, fn
+from traceeval.metrics import Columns
+from traceeval.population import Population
+
+# Round numbers at most 2.5% apart, over all that 64 bits hold.
+_STEPS = (*range(100, 200, 2), *range(200, 500, 5), *range(500, 1000, 10))
+GRID = sorted({0, *(step * 10**power // 100 for power in range(18) for step in _STEPS)})
+
+
+def histogram(
+    population: Population, by: Columns, metric: str, cuts: Iterable[Decimal] = (), **sums: Any
+) -> pd.DataFrame:
+    """A row per group and occupied bin, from the highest bin down. Traces with no value are left out.
+
+    `edge` is the bin's lower end and `least` its lowest value, in whole units of `scale`. `cuts` are further edges.
+    """
+    value, weight = population.metric(metric), population.weight
+    scale = 10**MONEY.scale if value.type().is_decimal() else 1
+    units = fn("assumeNotNull", value)
+    if scale > 1:
+        capped = units if population.narrow_money else fn("least", units, const(Decimal(GRID[-1]) / scale))
+        units = fn("reinterpretAsInt64", capped, type="int64")
+    edges = sorted({*GRID, *(min(math.ceil(cut * scale), GRID[-1]) for cut in cuts)})
+    edge = fn("roundDown", units, fn("CAST", edges, "Array(Int64)"))
+    totals = {"n": agg("count", type="int64"), "least": agg("min", units), **sums}
+    if population.weighted:
+        totals |= {"weight": agg("sum", weight), "squares": agg("sum", weight * weight)}
+    found = population.aggregate(by, totals, edge=fn("if", value.notnull(), edge, -1, type="int64"))
+    if not population.weighted:
+        found = found.assign(weight=found.n, squares=found.n)
+    found = found[found.edge >= 0].sort_values("edge", ascending=False)
+    return found.assign(scale=np.int64(scale))

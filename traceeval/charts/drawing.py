@@ -1,0 +1,132 @@
+"""A finished chart: its theme, how a notebook shows it, and how it is saved."""
+
+import json
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import altair as alt
+from altair.utils.schemapi import debug_mode
+
+from traceeval import disk
+from traceeval.display import mask_texts
+from traceeval.errors import TraceevalError
+
+Spec = dict[str, Any]
+
+# Okabe and Ito's colours, which stay apart under every common colour blindness.
+BLUE, RED, GREEN, PINK, ORANGE, SKY = PALETTE = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+)
+INK, MUTED, GREY = "#222222", "#5f6368", "#b4b9bf"
+THEME: Spec = {
+    "background": "white",
+    "font": "Arial, Liberation Sans, sans-serif",
+    "padding": 12,
+    "view": {"stroke": None},
+    "range": {"category": list(PALETTE), "heatmap": {"scheme": "viridis"}},
+    "mark": {"color": BLUE},
+    "text": {"color": INK, "fontSize": 11},
+    "title": {"anchor": "start", "fontSize": 15, "color": INK, "subtitleColor": MUTED, "offset": 14},
+    "axis": {
+        **{"labelColor": INK, "labelFontSize": 11, "labelLimit": 320, "titleColor": MUTED},
+        **{"titleFontWeight": "normal", "gridColor": "#ececec", "domainColor": GREY, "tickColor": GREY},
+    },
+    "legend": {"labelFontSize": 11, "labelLimit": 320, "titleColor": MUTED, "titleFontWeight": "normal"},
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelColor": INK, "labelPadding": 4},
+}
+LABEL_LENGTH = 60
+_PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><title>traceeval chart</title><script>{script}</script></head>
+<body><div id="chart"></div><script>vegaEmbed("#chart", {spec}, {{renderer: "svg", actions: false}})</script></body></html>
+"""
+
+
+class Chart(alt.VConcatChart):
+    """An Altair chart that shows in JupyterLab with no network."""
+
+    def to_dict(self, validate: bool = False, **options: Any) -> Spec:
+        # Checking the schema takes longer than the query, so it is left to the tests.
+        return super().to_dict(validate, **options)
+
+    def _repr_mimebundle_(self, *_: Any, **__: Any) -> Any:
+        # JupyterLab 4 bundles Vega-Lite 5, so the charts use nothing newer.
+        spec = self.to_dict() | {"$schema": "https://vega.github.io/schema/vega-lite/v5.json"}
+        bundle: Spec = {"application/vnd.vegalite.v5+json": spec, "text/plain": repr(self)}
+        if not is_attended():
+            import vl_convert
+
+            bundle["image/png"] = vl_convert.vegalite_to_png(self.to_dict())
+        return bundle
+
+    def __repr__(self) -> str:
+        return f"<Chart: {self.title['text'] if isinstance(self.title, dict) else self.title}>"
+
+
+def is_attended() -> bool:
+    """Whether a person is running this cell. papermill and nbconvert tell the kernel that nobody can type."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    kernel = getattr(shell, "kernel", None)
+    return bool(kernel and kernel.get_parent().get("content", {}).get("allow_stdin"))
+
+
+def themed(
+    view: Spec, title: str, notes: Iterable[str] = (), names: Sequence[str] = (), params: Sequence[Any] = ()
+) -> Chart:
+    """A Vega-Lite view under a title and notes, all masked.
+
+    Trace text enters a chart only here. The view's data holds positions in `names`, so that no label is read as
+    an expression or a field, and two that look alike once shortened stay apart.
+    """
+    title, *texts = (_printable(text) for text in mask_texts([title, *names, *notes]))
+    labels = [_shortened(text) for text in texts[: len(names)]]
+    lines = [line for note in texts[len(names) :] for line in textwrap.wrap(note, 125, max_lines=3)]
+    with debug_mode(False):
+        return Chart(
+            vconcat=[alt.NonNormalizedSpec(**view)],  # type: ignore[list-item]
+            title={"text": textwrap.shorten(title, 200), "subtitle": lines or alt.Undefined},
+            params=[alt.VariableParameter(name="names", value=labels), *params],
+            config=dict(THEME),
+        )
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() or letter in "\u200c\u200d" else " " for letter in text)
+
+
+def _shortened(text: str) -> str:
+    half = LABEL_LENGTH // 2
+    return text if len(text) <= LABEL_LENGTH else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def save_chart(chart: alt.TopLevelMixin, path: str | Path) -> Path:
+    """Write a chart as .png, .svg, or one .html page that needs no network."""
+    import vl_convert
+
+    path, spec = Path(path), chart.to_dict()
+    match path.suffix.lower():
+        case ".png":
+            content = vl_convert.vegalite_to_png(spec, scale=2)
+        case ".svg":
+            content = vl_convert.vegalite_to_svg(spec).encode()
+        case ".html":
+            # Escaped, so that a label cannot close the script element.
+            text = json.dumps(spec).replace("<", "\\u003c")
+            content = _PAGE.format(script=vl_convert.javascript_bundle(), spec=text).encode()  # type: ignore[call-arg]
+        case _:
+            raise TraceevalError(
+                f"{path}: a chart is saved as .png, .svg or .html. Use one of those endings."
+            )
+    try:
+        with disk.replacing(path) as partial:
+            partial.write_bytes(content)
+    except OSError as error:
+        raise TraceevalError(f"{path} cannot be written ({error.strerror}). Choose another path.") from None
+    return path
