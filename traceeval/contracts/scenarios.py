@@ -1,21 +1,47 @@
 """A scenario's spec: what a right answer is, and what its records must hold."""
 
-from typing import Any
+from typing import Annotated, Any, Self
 
+from pydantic import BeforeValidator, model_validator
+
+from traceeval.columns import ROOTS
 from traceeval.documents import Document
+
+_JSON_FIELDS = ("input", "output")
+_FIELDS = (*_JSON_FIELDS, "instructions", "tool_calls", "retrieved_context", "error_message")
+
+Names = Annotated[
+    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
+]
 
 
 class ScenarioSpec(Document):
     expected_result: str | None = None
     """What a right answer is, in words for a labeller."""
-    required_fields: list[str] = []
+    required_fields: Names = []
     """Fields of a record that must have a value, such as `retrieved_context` or `input.question`."""
     evaluation: str | None = None
     """How to judge an answer."""
-    expected_failures: list[str] = []
-    keep_tool_calls: bool | list[str] = True
+    expected_failures: Names = []
+    keep_tool_calls: bool | Names = True
     """All tool calls, none, or those of the named tools."""
     keep_retrieved_context: bool = True
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        for required in self.required_fields:
+            name, dot, _ = required.partition(".")
+            if name not in (_JSON_FIELDS if dot else (*_FIELDS, *ROOTS)):
+                raise ValueError(
+                    f"the required field `{required}` is not one of {', '.join(_FIELDS)} or a column; "
+                    f"for a member of a JSON input, write `input.{required}`"
+                )
+            if not getattr(self, f"keep_{name}", True):
+                raise ValueError(f"`{name}` is required, but `keep_{name}` drops it; remove one of the two")
+        return self
+
+    def keeps_tool(self, name: str | None) -> bool:
+        return self.keep_tool_calls is True or name in (self.keep_tool_calls or ())
 
     def meaning(self) -> dict[str, Any]:
         said = self.model_dump(exclude_defaults=True)

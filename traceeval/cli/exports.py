@@ -1,0 +1,75 @@
+"""Commands that make, check and explain exports."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from traceeval.cli.app import ConfigOption, ContractsOption, Format, FormatOption, SourceOption, app, show
+
+if TYPE_CHECKING:
+    from traceeval.exports import Export
+
+ContractArgument = Annotated[Path, typer.Argument(help="A contract's YAML file.")]
+ExportArgument = Annotated[Path, typer.Argument(help="An export's folder.", metavar="DIR")]
+SideArgument = Annotated[Path, typer.Argument(help="An export's folder or a contract's YAML file.")]
+
+
+def _report(made: "Export") -> None:
+    print(made.path)
+    print(made.funnel.to_text(), made.to_text(), sep="\n\n", file=sys.stderr)
+
+
+@app.command()
+def export(
+    contract: ContractArgument,
+    source: SourceOption = None,
+    out: Annotated[Path | None, typer.Option(help="Default: exports/<selection_id>.")] = None,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option("--format", help="Also write csv, inspect or promptfoo. May be repeated."),
+    ] = None,
+    contracts: ContractsOption = Path("contracts"),
+    config: ConfigOption = None,
+) -> None:
+    """Write a contract's registry, masked records and manifest. Prints the folder."""
+    from traceeval import exports
+    from traceeval.source import connect
+
+    traces = connect(source, config=config)
+    _report(exports.export(contract, traces, out, formats=formats or (), contracts=contracts))
+
+
+@app.command()
+def verify(
+    folder: ExportArgument,
+    source: Annotated[str | None, typer.Option(help="Also rebuild it from these traces and compare.")] = None,
+    form: FormatOption = Format.table,
+    contracts: ContractsOption = Path("contracts"),
+    config: ConfigOption = None,
+) -> None:
+    """Check that an export is whole and, with a source, that it still selects the same set."""
+    from traceeval import exports
+    from traceeval.source import connect
+
+    result = exports.verify(
+        folder, None if source is None else connect(source, config=config), contracts=contracts
+    )
+    show(result, form)
+    raise typer.Exit(0 if result.ok else 1)
+
+
+@app.command()
+def refill(
+    folder: ExportArgument,
+    out: Annotated[Path, typer.Option(help="A new folder.")],
+    source: SourceOption = None,
+    contracts: ContractsOption = Path("contracts"),
+    config: ConfigOption = None,
+) -> None:
+    """Export the same trace ids again, with the content that the source has now. Prints the folder."""
+    from traceeval import exports
+    from traceeval.source import connect
+
+    _report(exports.refill(folder, connect(source, config=config), out, contracts=contracts))

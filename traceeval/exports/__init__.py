@@ -1,0 +1,8 @@
+"""Masked eval datasets that anyone can rebuild with the same trace ids."""
+
+from traceeval.exports.exporting import export, refill
+from traceeval.exports.folder import Export
+from traceeval.exports.manifest import compare_manifests
+from traceeval.exports.verifying import verify
+
+__all__ = ["Export", "compare_manifests", "export", "refill", "verify"]

@@ -1,0 +1,167 @@
+"""`export` and `refill`: an export appears whole or not at all, and never replaces a different one."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from traceeval import disk
+from traceeval.columns import ROOTS
+from traceeval.contracts.model import Contract
+from traceeval.contracts.selection import Selection, snapshot_for
+from traceeval.errors import CheckFailed, TraceevalError
+from traceeval.exports import building, folder, staging
+from traceeval.exports.building import Plan, Recipe, SourceLike
+from traceeval.exports.fetching import rows_by_id
+from traceeval.exports.folder import Export
+from traceeval.exports.formats import FORMATS, Format, chosen_formats
+from traceeval.exports.labels import Labels
+from traceeval.exports.manifest import DECISIVE, compare_manifests
+from traceeval.exports.verifying import check_files, check_registry, verify
+from traceeval.snapshot import Snapshot
+from traceeval.source import connect
+
+
+def export(
+    contract: Contract | str | Path,
+    source: SourceLike = None,
+    out: str | Path | None = None,
+    *,
+    formats: str | Iterable[str] = (),
+    contracts: str | Path | None = None,
+) -> Export:
+    """Write the contract's registry, masked records and manifest to `out`, by default exports/<selection_id>.
+
+    `formats` adds csv, inspect or promptfoo. The contract's price table and masking policy are sought beside
+    its file, then under `contracts`.
+    """
+    started_at, chosen = building.now(), chosen_formats(formats)
+    recipe = Recipe.of(contract, contracts)
+    target = Path(out or Path("exports", recipe.contract.selection_id)).expanduser()
+    recipe.masker()  # A missing policy or a taken folder should not wait for the roll-up.
+    _refuse_other(target, {"filter_sha256": recipe.contract.filter_sha256})
+    selection = Selection(recipe.contract, snapshot_for(recipe.contract, connect(source), recipe.folders))
+    selection.require_traces()
+    plan = Plan.of(recipe, selection)
+    made = _deliver(plan, target, chosen, started_at)
+    made.notes += [*selection.funnel.notes, *_contract_notes(plan, selection)]
+    return made
+
+
+def refill(
+    export_dir: str | Path | Export,
+    source: SourceLike,
+    out: str | Path,
+    *,
+    contracts: str | Path | None = None,
+) -> Export:
+    """A new export with the same registry and the content that the source has now. No rule is applied again."""
+    started_at, old = building.now(), Export(export_dir)
+    # The old records are not needed, and may have been erased.
+    failures = check_registry(old) + check_files(old, only=(folder.REGISTRY, folder.MANIFEST))[0]
+    if failures:
+        raise CheckFailed(f"{old.path} cannot be refilled. {' '.join(failures)}")
+    recipe = Recipe.of(old.path / folder.CONTRACT, contracts)
+    masker, snapshot = recipe.masker(), building.as_recorded(old, source)
+    registry = _without_deleted(old.table(folder.REGISTRY), snapshot)
+    plan = Plan(recipe, snapshot, registry, old.manifest, masker, Labels(masker))
+    listed = folder.read_json(old.path / folder.RUN)["files"]
+    chosen = [form for form in FORMATS.values() if form.file in listed]
+    return _deliver(plan, Path(out).expanduser(), chosen, started_at)
+
+
+def _without_deleted(registry: pa.Table, snapshot: Snapshot) -> pa.Table:
+    """A deleted user's trace keeps its id and figures, but nothing that leads back to the user."""
+    now = rows_by_id(snapshot.rows, registry["trace_id"].to_pylist(), "deleted_user_data")
+    deleted = now["deleted_user_data"].fill_null(False)
+    ours = {*ROOTS, "cost_usd", "stratum", "sampled", "weight"} - {"request_id", "deleted_user_data"}
+    for place, field in enumerate(registry.schema):
+        if field.name not in ours:
+            value = pa.scalar(field.name == "deleted_user_data" or None, field.type)
+            registry = registry.set_column(place, field, pc.if_else(deleted, value, registry[place]))
+    return registry
+
+
+def _deliver(plan: Plan, out: Path, formats: list[Format], started_at: str) -> Export:
+    _refuse_other(out, {name: plan.manifest.get(name) for name in DECISIVE})
+    target = out.resolve()
+    try:
+        with staging.draft_in(target.parent) as draft:
+            made = building.write(plan, draft)
+            if plan.recipe.contract.require_complete and made.manifest["payload_reasons"]:
+                raise CheckFailed(_refusal(made))
+            for form in formats:
+                (draft / form.file).parent.mkdir(exist_ok=True)
+                form.write(made.stream(), draft / form.file)
+            run = building.run_record(draft, started_at)
+            (draft / folder.RUN).write_bytes(folder.json_text(run).encode())
+            if staging.publish(draft, target):
+                return Export(out)
+            return _add_to_same(out, made, formats, run["files"])
+    except OSError as error:
+        raise TraceevalError(
+            f"Cannot write {out}: {os.strerror(error.errno) if error.errno else error}. "
+            "Check the free space and the rights, or give a new folder inside one that you can write to."
+        ) from None
+
+
+def _refusal(made: Export) -> str:
+    incomplete = (record["trace_id"] for record in made.stream() if record["payload_reason"])
+    examples = [trace_id for trace_id, _ in zip(incomplete, range(5), strict=False)]
+    return (
+        f"{made.manifest['selection_id']} has `require_complete`, so nothing was written. Restore the content, or "
+        f"allow incomplete records in the next version.\n{made.incomplete.to_text()}\nAmong them: {', '.join(examples)}"
+    )
+
+
+def _refuse_other(out: Path, fields: dict[str, Any]) -> None:
+    """Stop if `out` holds anything but an export with these manifest fields."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not (out / folder.MANIFEST).is_file():
+        raise TraceevalError(f"{out} exists and is not an export. Give a new or empty folder.")
+    recorded = Export(out).manifest
+    failures, differences = compare_manifests({name: recorded.get(name) for name in fields}, fields)
+    if failures or differences:
+        raise TraceevalError(
+            f"{out} holds a different export, which is never replaced. {' '.join(failures + differences)} "
+            "Give another folder."
+        )
+
+
+def _add_to_same(out: Path, made: Export, formats: list[Format], checksums: dict[str, str]) -> Export:
+    _refuse_other(
+        out, {name: made.manifest.get(name) for name in (*DECISIVE, "payload_reasons", "records_sha256")}
+    )
+    with staging.locked(out):
+        if failures := verify(out).failures:
+            raise TraceevalError(f"{out} holds this export, but altered. {failures[0]} Give another folder.")
+        run = folder.read_json(out / folder.RUN)
+        added = {form.file: checksums[form.file] for form in formats if form.file not in run["files"]}
+        present = folder.checksums(out) if added else {}
+        for name, digest in added.items():
+            if present.get(name, digest) != digest:
+                raise TraceevalError(f"{out / name} is in the way, and is not from this export. Move it.")
+            (out / name).parent.mkdir(exist_ok=True)
+            (made.path / name).replace(out / name)
+        if added:
+            disk.write_text(out / folder.RUN, folder.json_text(run | {"files": run["files"] | added}))
+    kept = Export(out)
+    kept.notes += [
+        "The folder already held these records.",
+        *compare_manifests(kept.manifest, made.manifest)[1],
+    ]
+    return kept
+
+
+def _contract_notes(plan: Plan, selection: Selection) -> list[str]:
+    contract = plan.recipe.contract
+    present = set(selection.registry["scenario"].unique().to_pylist())
+    return [
+        f"`scenarios` has a spec for {plan.labels.mask('scenario', name)}, but no selected trace has that scenario."
+        for name in contract.scenarios
+        if name not in present
+    ]

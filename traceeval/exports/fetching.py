@@ -1,0 +1,138 @@
+"""Phase two: content by id, with no filter. Every sampled id gives one record."""
+
+import json
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import ibis.expr.types as ir
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from traceeval.clickhouse import is_in
+from traceeval.contracts.model import Contract
+from traceeval.contracts.scenarios import ScenarioSpec
+from traceeval.exports.content import ContentReader
+from traceeval.exports.labels import Labels
+from traceeval.exports.records import COMPLETE, INCOMPLETE, Payload, masked_payload, withheld
+from traceeval.masking import Masker
+from traceeval.progress import progress
+from traceeval.snapshot import Snapshot
+from traceeval.sources.base import Day
+from traceeval.window import DAY_NS, nanoseconds
+
+IDS_PER_QUERY = 5000  # under a server's default limit of 256 KB a query
+_FACTS = (
+    "started_at",
+    "root_span_id",
+    "scenario",
+    "span_count",
+    "deleted_user_data",
+    "eval_eligible",
+    "calls",
+)
+_NO_SPEC = ScenarioSpec()
+
+
+def rows_by_id(rows: ir.Table, trace_ids: Sequence[str], *columns: str, **values: ir.Value) -> pa.Table:
+    """One row for each id, in their order. It is all NULL for an id that the table lacks."""
+    query = rows.select("trace_id", *columns, **values)
+    found = pa.concat_tables(
+        rows.get_backend().arrow(query.filter(is_in(query.trace_id, trace_ids[at : at + IDS_PER_QUERY])))
+        for at in range(0, len(trace_ids) or 1, IDS_PER_QUERY)
+    ).combine_chunks()
+    return found.take(pc.index_in(pa.array(trace_ids, pa.string()), found["trace_id"].combine_chunks()))
+
+
+class Fetch:
+    """The records of a masked registry. `snapshot` is the source as it stands now."""
+
+    def __init__(
+        self, contract: Contract, registry: pa.Table, snapshot: Snapshot, masker: Masker, labels: Labels
+    ) -> None:
+        self.contract = contract
+        self.snapshot = snapshot
+        self.masker = masker
+        self.labels = labels
+        self.rows = registry.filter(registry["sampled"]).drop_columns("sampled").combine_chunks()
+        self.trace_ids = self.rows["trace_id"].to_pylist()
+        self.facts = rows_by_id(snapshot.rows, self.trace_ids, *_FACTS)
+        self.masked: Counter[str] = Counter()
+        """What was masked, by kind."""
+
+    def records(self, scratch: Path) -> Iterator[dict[str, Any]]:
+        """In the registry's order. Content arrives in another, so it waits, masked, in a nameless file."""
+        with tempfile.TemporaryFile(dir=scratch) as spool:
+            offsets = self._spool(spool)
+            for offset, row, facts in zip(offsets, _each(self.rows), _each(self.facts), strict=True):
+                if offset < 0:
+                    payload = withheld(_barred(facts) or _absence(row, facts))
+                else:
+                    spool.seek(offset)
+                    payload = Payload(*json.loads(spool.readline()))
+                calls = facts["calls"] or []
+                yield {
+                    **row,
+                    **payload.fields,
+                    "payload_state": INCOMPLETE if payload.reason else COMPLETE,
+                    "payload_reason": payload.reason,
+                    "payload_policy_version": self.contract.payload_policy_version,
+                    "expected_result": self._spec(row, facts).expected_result,
+                    "calls": [call | {"model": self.labels.mask("models", call["model"])} for call in calls],
+                }
+
+    def _spool(self, spool: IO[bytes]) -> np.ndarray:
+        offsets = np.full(len(self.rows), -1, np.int64)
+        wanted = self._wanted()
+        if not wanted:
+            return offsets
+        asked = {trace_id for trace_ids in wanted.values() for trace_id in trace_ids}
+        places = {trace_id: place for place, trace_id in enumerate(self.trace_ids) if trace_id in asked}
+        known = self.facts.drop_columns("calls")
+        source = self.snapshot.source
+        with source.open() as layout:
+            reader = ContentReader(layout.mapping, nanoseconds(source.settings.span_margin))
+            for trace_id, spans in progress(layout.content(wanted), "Masking", "trace", len(places)):
+                place = places[trace_id]
+                (row,), (facts,) = self.rows.slice(place, 1).to_pylist(), known.slice(place, 1).to_pylist()
+                content = reader.read(spans, facts["root_span_id"])
+                payload = masked_payload(content, row, self._spec(row, facts), self.masker)
+                lost_input = row["root_input_available"] and payload.reason == "missing_input"
+                if lost_input or (facts["span_count"] or 0) < (row["span_count"] or 0):
+                    payload.reason = "expired"
+                self.masked += payload.masked
+                offsets[place] = spool.tell()
+                # JSON inside a payload can spell half of a surrogate pair, which no file can hold.
+                line = json.dumps([payload.reason, payload.fields], ensure_ascii=False)
+                spool.write(f"{line}\n".encode(errors="replace"))
+        return offsets
+
+    def _wanted(self) -> dict[Day, list[str]]:
+        days = {day.start_ns: day for day in self.snapshot.days}
+        wanted = defaultdict(list)
+        for facts in _each(self.facts.drop_columns("calls")):
+            if facts["trace_id"] is not None and not _barred(facts):
+                wanted[days[nanoseconds(facts["started_at"]) // DAY_NS * DAY_NS]].append(facts["trace_id"])
+        return dict(sorted(wanted.items()))
+
+    def _spec(self, row: dict[str, Any], facts: dict[str, Any]) -> ScenarioSpec:
+        return self.contract.scenarios.get(facts["scenario"] or row["scenario"], _NO_SPEC)
+
+
+def _barred(facts: dict[str, Any]) -> str | None:
+    """Only a refill meets these, as a selection leaves them out."""
+    if facts["deleted_user_data"]:
+        return "deleted_user_data"
+    return "not_eval_eligible" if facts["eval_eligible"] is False else None
+
+
+def _absence(row: dict[str, Any], facts: dict[str, Any]) -> str:
+    """A summary whose content was never stored has not expired."""
+    return "expired" if row["root_input_available"] or facts["trace_id"] is None else "missing_input"
+
+
+def _each(rows: pa.Table) -> Iterator[dict[str, Any]]:
+    return (row for batch in rows.to_batches(200) for row in batch.to_pylist())

@@ -1,0 +1,206 @@
+"""A record: one sampled trace's masked content, and whether that is all there."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import ibis
+import pyarrow as pa
+
+from traceeval.columns import DETAILS
+from traceeval.contracts.scenarios import ScenarioSpec
+from traceeval.documents import plain_decimal
+from traceeval.exports.content import REDACTIONS, Content, at_path
+from traceeval.exports.messages import Message, messages_in, plain_text
+from traceeval.mapping import BLANKS
+from traceeval.masking import Masker
+
+COMPLETE, INCOMPLETE = "complete", "missing_or_redacted"
+# A record has the first reason that applies.
+REASONS = {
+    "deleted_user_data": "The user's data is now marked deleted, so the content is withheld.",
+    "not_eval_eligible": "The trace is now marked not eligible, so the content is withheld.",
+    "expired": "The source no longer holds the trace's content, or part of it.",
+    "masking_failed": "The content could not be masked, and is withheld.",
+    "redacted_at_source": "The instrumentation left a marker or empty messages in place of content.",
+    "missing_input": "No input was recorded on the root or on a model call.",
+    "missing_output": "The request was answered, but no output was recorded.",
+    "truncated_at_source": "The messages were cut short before they were stored.",
+    "dropped_by_policy": "The masking policy drops the input or the output.",
+    "missing_required_field": "A field that the scenario requires has no value.",
+    "attachment_withheld": "An inline attachment cannot be inspected, and is withheld.",
+}
+_UNANSWERED = ("terminal_error", "cancelled", "policy_blocked")
+_DROPPED = "<DROPPED>"
+_PLACEHOLDER = re.compile(r"<[A-Z][A-Z_]*_[0-9]+>")
+
+_MESSAGES = "array<struct<role: string, content: string>>"
+CONTENT = {
+    "input": "string",
+    "input_from": "string",
+    "input_messages": _MESSAGES,
+    "instructions": "string",
+    "output": "string",
+    "output_from": "string",
+    "output_messages": _MESSAGES,
+    "tool_calls": "array<struct<span_id: string, tool: string, call_id: string, arguments: string, "
+    "result: string, error: string, failed: boolean, duration_ms: int64>>",
+    "retrieved_context": "array<struct<span_id: string, id: string, content: string, metadata: string, "
+    "score: float64>>",
+    "error_message": "string",
+}
+_OWN = {
+    "trace_id": "!string",
+    "payload_state": "!string",
+    "payload_reason": "string",
+    "payload_policy_version": "!string",
+    **CONTENT,
+    "expected_result": "string",
+    "calls": DETAILS["calls"],
+}
+_TEXTS = ("input", "instructions", "output", "error_message")
+_LIST_TEXTS = {
+    "tool_calls": ("tool", "call_id", "arguments", "result", "error"),
+    "retrieved_context": ("id", "content", "metadata"),
+}
+
+
+def record_schema(registry: pa.Schema) -> pa.Schema:
+    """The record's own fields, then the registry's."""
+    own = ibis.schema(_OWN).to_pyarrow()
+    return pa.schema([*own, *(each for each in registry if each.name not in ("sampled", *own.names))])
+
+
+def clashing_labels(labels: list[str]) -> list[str]:
+    return sorted(set(labels) & _OWN.keys())
+
+
+@dataclass
+class Payload:
+    """The masked part of a record."""
+
+    reason: str | None
+    fields: dict[str, Any] = field(default_factory=dict)
+    masked: Counter[str] = field(default_factory=Counter)
+
+
+def withheld(reason: str) -> Payload:
+    return Payload(
+        reason, {name: [] if dtype.startswith("array") else None for name, dtype in CONTENT.items()}
+    )
+
+
+def masked_payload(content: Content, row: dict[str, Any], spec: ScenarioSpec, masker: Masker) -> Payload:
+    """`row` is the trace's masked registry row."""
+    fields = {name: getattr(content, name, None) for name in CONTENT}
+    fields["tool_calls"] = [call for call in content.tool_calls if spec.keeps_tool(call["tool"])]
+    fields["retrieved_context"] = content.retrieved_context if spec.keep_retrieved_context else []
+    texts = {name: fields[name] for name in _TEXTS} | {
+        name: [{member: item[member] for member in members} for item in fields[name]]
+        for name, members in _LIST_TEXTS.items()
+    }
+    # Placeholders that the labels already use must not come to mean something else here.
+    taken = [text for text in row.values() if isinstance(text, str) and _PLACEHOLDER.search(text)]
+    scope = masker.scope()
+    try:
+        _, safe = scope.mask_value([taken, texts])
+        fields |= {name: safe[name] for name in _TEXTS}
+        for name in _LIST_TEXTS:
+            pairs = () if safe[name] == _DROPPED else zip(fields[name], safe[name], strict=True)
+            fields[name] = [
+                item | {member: new[member] for member in _LIST_TEXTS[name]} for item, new in pairs
+            ]
+    except Exception:  # Whatever the cause: its traceback would stop the export and could quote the content.
+        return withheld("masking_failed")
+
+    asked, answered = messages_in(fields["input"], "user"), messages_in(fields["output"], "assistant")
+    reason = _reason(fields, content.redacted, (asked, answered), row, spec)
+    if asked and fields["instructions"] and asked[0].role != "system":
+        asked.insert(0, Message("system", [plain_text(fields["instructions"])]))
+    for name, messages in (("input_messages", asked), ("output_messages", answered)):
+        fields[name] = [{"role": message.role, "content": message.content} for message in messages]
+    return Payload(
+        reason or ("attachment_withheld" if scope.counts["ATTACHMENT"] else None), fields, scope.counts
+    )
+
+
+def _reason(
+    fields: dict[str, Any],
+    redacted: set[str],
+    messages: tuple[list[Message], list[Message]],
+    row: dict[str, Any],
+    spec: ScenarioSpec,
+) -> str | None:
+    needed = ["input"] if row["outcome"] in _UNANSWERED else ["input", "output"]
+    said = [[message.content for message in each] for each in messages[: len(needed)]]
+    pieces = [
+        item[member] for name, members in _LIST_TEXTS.items() for item in fields[name] for member in members
+    ]
+    if (
+        redacted.intersection(needed)
+        or not REDACTIONS.isdisjoint([*pieces, *(text for texts in said for text in texts)])
+        or (said[0] and not any(said[0]))
+    ):
+        return "redacted_at_source"
+    if fields["input"] is None:
+        return "missing_input"
+    if "output" in needed and (fields["output"] is None or (said[1] and not any(said[1]))):
+        return "missing_output"
+    if any(not told and _is_cut(fields[name]) for name, told in zip(needed, said, strict=False)):
+        return "truncated_at_source"
+    if any(fields[name] == _DROPPED for name in needed):
+        return "dropped_by_policy"
+    if not all(_has_value(row | fields, name) for name in spec.required_fields):
+        return "missing_required_field"
+    return None
+
+
+def _is_cut(text: str) -> bool:
+    """Messages as JSON that ends too early, as an attribute length limit leaves it."""
+    if not text.startswith(("[{", '{"')) or '"role"' not in text:
+        return False
+    try:
+        json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated") or len(text) - error.pos < 6
+    except (ValueError, RecursionError):
+        pass
+    return False
+
+
+def _has_value(record: dict[str, Any], required: str) -> bool:
+    name, _, path = required.partition(".")
+    value = at_path(record[name] or "", path) if path else record[name]
+    return value not in (None, [], _DROPPED) and not (isinstance(value, str) and value in BLANKS)
+
+
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def json_line(value: Any) -> bytes:
+    """One line of JSON Lines, with exact amounts. `records_sha256` covers this form, so it never changes."""
+    text = _json(value)
+    # JSON allows these raw, but many readers take them for line ends.
+    for character in "\x85\u2028\u2029":
+        text = text.replace(character, f"\\u{ord(character):04x}")
+    return f"{text}\n".encode()
+
+
+def _json(value: Any) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{_quoted(name)}:{_json(item)}" for name, item in value.items()]) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_json, value)) + "]"
+    if isinstance(value, Decimal):
+        # Always with a point, so that a reader that infers types never takes money for an integer.
+        text = plain_decimal(value)
+        return text if "." in text else f"{text}.0"
+    if isinstance(value, datetime):
+        return f'"{value:%Y-%m-%dT%H:%M:%S.%fZ}"'
+    return str(value) if type(value) is int else _quoted(value)
