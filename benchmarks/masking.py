@@ -16,7 +16,19 @@ from pathlib import Path
 
 STRUCTURED = ("CREDIT_CARD", "PHONE_NUMBER", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS")
 PRESIDIO_KINDS = ["PERSON", *STRUCTURED]
-SPEED_BYTES = 300_000
+HARD_UNITS = (
+    "a",
+    "1 ",
+    "a@",
+    "a.",
+    "\\",
+    "%41",
+    "password=",
+    '{"address":',
+    "John ",
+    "ул. А ",
+    "-----BEGIN PRIVATE KEY-----",
+)
 
 
 def engine(name):
@@ -65,13 +77,17 @@ def serve(name):
     cpu, wall = time.process_time(), time.perf_counter()
     for text in job["timed"]:
         mask(text)
-    json.dump({"found": found, "cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}, sys.stdout)
+    json.dump(
+        {"found": found, "cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}, sys.stdout
+    )
 
 
 def synthetic(data):
     """(text, labelled spans, whether it was held out while the rules were written)"""
     for row in json.loads((data / "pii/synth_dataset_v2.json").read_text(encoding="utf-8")):
-        labels = [(span["start_position"], span["end_position"], span["entity_type"]) for span in row["spans"]]
+        labels = [
+            (span["start_position"], span["end_position"], span["entity_type"]) for span in row["spans"]
+        ]
         yield row["full_text"], labels, row["template_id"] % 2 == 1
 
 
@@ -88,17 +104,28 @@ def kazakh(data):
         yield text, labels, number % 2 == 1
 
 
+def phones(data):
+    """Each example number in a sentence: with its country code alone, or in national form after "phone"."""
+    lines = (data / "pii/phone_examples.jsonl").read_text(encoding="utf-8").splitlines()
+    for row in map(json.loads, lines):
+        for form, lead in (("e164", "Try "), ("international", "Try "), ("national", "My phone is ")):
+            yield f"{lead}{row[form]} later.", [(len(lead), len(lead + row[form]), form)], False
+        yield f"Try {row['national']} later.", [(4, 4 + len(row["national"]), "national, no cue")], False
+
+
 def trace_texts(data):
     """Every distinct attribute value of 200 characters or more in the real traces."""
     values = re.compile(r'"stringValue":\s*("(?:[^"\\]|\\.){200,}")')
     files = sorted((data / "traces").iterdir())
-    return list(dict.fromkeys(json.loads(v) for f in files for v in values.findall(f.read_text(encoding="utf-8"))))
+    return list(
+        dict.fromkeys(json.loads(v) for f in files for v in values.findall(f.read_text(encoding="utf-8")))
+    )
 
 
-def score(examples, found):
-    """A value is hidden if all its letters and digits are. A word is kept if none of its letters is masked."""
+def score(pairs):
+    """A value is hidden if all its letters and digits are. A word is kept if none of it is masked."""
     hits, totals = Counter(), Counter()
-    for (text, labels, _), masked in zip(examples, found, strict=True):
+    for (text, labels, _), masked in pairs:
         hidden = {at for start, end in masked for at in range(start, end)}
         for start, end, kind in labels:
             for row in {kind, "six structured kinds" if kind in STRUCTURED else kind}:
@@ -114,6 +141,20 @@ def score(examples, found):
     return {row: f"{hits[row] / total:.1%} of {total:,}" for row, total in totals.items()}
 
 
+def growth():
+    """CPU time for ten times the text, on texts made to be hard. Linear time gives about 10."""
+    _, mask = engine("traceeval")
+    rows = []
+    for unit in HARD_UNITS:
+        seconds = []
+        for size in (2_000, 20_000, 200_000):
+            began = time.process_time()
+            mask(unit * (size // len(unit)))
+            seconds.append(time.process_time() - began)
+        rows.append((repr(unit), seconds[2] / seconds[1], 0.2 / seconds[2]))
+    return rows
+
+
 def main():
     from tabulate import tabulate
 
@@ -122,13 +163,14 @@ def main():
     parser.add_argument("--presidio", help="the Python of an environment with Presidio")
     options = parser.parse_args()
     sets = {"English": list(synthetic(options.data)), "Kazakh": list(kazakh(options.data))}
+    sets["Phones"] = list(phones(options.data))
     shown = {
         "English": ("six structured kinds", *STRUCTURED, "PERSON", "STREET_ADDRESS", "unlabelled words kept"),
         "Kazakh": ("PERSON", "unlabelled words kept", "all words but names kept"),
+        "Phones": ("e164", "international", "national", "national, no cue"),
     }
     texts = trace_texts(options.data)
-    step = max(2, sum(map(len, texts)) // SPEED_BYTES)
-    timing = {"timed": texts[::step], "warm_up": texts[1::step][:20]}
+    timing = {"timed": texts[::2], "warm_up": texts[1::2]}
     megabytes = sum(len(text.encode()) for text in timing["timed"]) / 1e6
 
     accuracy, speed = {}, []
@@ -136,17 +178,24 @@ def main():
         for name in (tool, f"{tool}, no names") if python else ():
             wanted = {key: [row[0] for row in rows] for key, rows in sets.items() if name == tool}
             job = json.dumps({"sets": wanted, **timing})
-            reply = subprocess.run([python, __file__, "--serve", name], input=job, text=True, check=True, stdout=subprocess.PIPE)
+            reply = subprocess.run(
+                [python, __file__, "--serve", name], input=job, text=True, check=True, stdout=subprocess.PIPE
+            )
             result = json.loads(reply.stdout)
             speed.append((name, megabytes / result["cpu"], megabytes / result["wall"]))
             for key, found in result["found"].items():
-                held_out = [(row, spans) for row, spans in zip(sets[key], found, strict=True) if row[2]]
-                for part, scores in (("", score(sets[key], found)), (", held out", score(*zip(*held_out, strict=True)))):
+                pairs = list(zip(sets[key], found, strict=True))
+                for part, scores in (("", score(pairs)), (", held out", score(p for p in pairs if p[0][2]))):
                     for row in shown[key]:
                         accuracy.setdefault(f"{key}: {row}", {})[name + part] = scores.get(row)
     print(tabulate([{"": row, **cells} for row, cells in accuracy.items()], "keys"))
     print(f"\n{len(timing['timed'])} trace texts, {megabytes:.2f} MB")
-    print(tabulate(speed, ("engine", "MB per CPU second", "MB per second"), floatfmt=".3f"))
+    print(tabulate(speed, ("engine", "MB per CPU second", "MB per second"), floatfmt=".3f"), end="\n\n")
+    print(
+        tabulate(
+            growth(), ("repeated text", "time for 10 times the text", "MB per CPU second"), floatfmt=".1f"
+        )
+    )
 
 
 if __name__ == "__main__":

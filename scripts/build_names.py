@@ -40,31 +40,34 @@ LATIN = re.compile(r"[a-z]{2,24}")
 CYRILLIC = re.compile(r"[а-яәғқңөұүһі]{2,24}")
 # Frequent words that the lists and vectors take for people.
 NOT_PEOPLE = """
-africa aladdin allah amen america andromeda apollo april arduino asia atlas august ave bali baptist berkeley bing bravo
-broadway carolina chanel christ christmas cinderella corona creek dakota danish disney dutch easter english falcon
-ferrari fort french genesis georgian german god greek guinness harvard hilton honda india irish islam jaguar jew jewish
-jupiter kia kong hong lutheran mac mali mars mart neptune nile nissan nobel omega orion pandora persia porsche puerto
-rica romans saint san santa satan scottish sep spanish stanford subaru swiss taurus thai tor trinity uranus valley
-venus viet viking wales welsh yale zen zeus june may north south east west
+africa aladdin allah amen america andromeda apollo april arduino asia atlas august ave bali baptist berkeley
+bing bravo broadway carolina chanel christ christmas cinderella corona creek dakota danish disney dutch
+easter english falcon ferrari fort french genesis georgian german god greek guinness harvard hilton honda
+india irish islam jaguar jew jewish jupiter kia kong hong lutheran mac mali mars mart neptune nile nissan
+nobel omega orion pandora persia porsche puerto rica romans saint san santa satan scottish sep spanish
+stanford subaru swiss taurus thai tor trinity uranus valley venus viet viking wales welsh yale zen zeus june
+may north south east west
 """
 NOT_PEOPLE = set(NOT_PEOPLE.split())
-# Given names frequent in Kazakhstan that the sources lack or underrate, and those that are everyday words too.
+# Given names frequent in Kazakhstan that the sources lack or underrate, and those that are words too.
 KAZAKH_GIVEN = """
-абылай абылайхан айару айбар айбек айболат айгерім айгүл айдана айдар айдос айжан айзада айзере айлин айнұр айсұлтан
-айсұлу айым айша ақбота ақерке ақжол ақмарал ақнұр алдияр алинұр алихан алмас алмат алуа амина арайлым аружан арсен
-асанәлі асель асқар асхат асылжан асылым аяжан аяла аяна аяулым әйгерім әлибек әлихан әлия әлішер әмина әмір әмірхан
-әсел әсет әділет бағдат бақытгүл бақытжан балнұр бауыржан бекарыс бекзат бекжан бексұлтан бибігүл бибінұр ботагөз ғалымжан
-гаухар гүлжан гүлмира гүлнар гүлназ гүлнұр гүлсім дамир дархан дастан дәулет дәурен диас дильназ димаш динара дінмұхаммед
-елдос елнұр ерасыл ербол ерболат ержан еркебұлан еркежан ерлан ермек ернар ернұр ерсұлтан жадыра жазира жанар жанбота жандос
-жанел жансая жәнібек жұлдызай зарина зере ибраһим ілияс інжу інкәр қайрат қарақат қарлығаш қасым кәусар қуандық
-қымбатай ләззат мағжан мадияр мақпал маржан мәдина медет медина мейірбек мейіржан мейрамбек мерей меруерт мұрат
-мұхаммед мұхтар назерке нұрай нұрасыл нұрбек нұрбол нұргүл нұрдәулет нұржан нұрислам нұрлан нұрлыбек нұрсұлтан нұртас олжас
-перизат раушан раяна рүстем сағыныш салтанат самат санжар сәкен сәуле серік серікжан сымбат талғат темірлан толғанай
-төлеген ұлан ұлжан ұлпан фариза хадиша шолпан шыңғыс ырысты
+абылай абылайхан айару айбар айбек айболат айгерім айгүл айдана айдар айдос айжан айзада айзере айлин айнұр
+айсұлтан айсұлу айым айша ақбота ақерке ақжол ақмарал ақнұр алдияр алинұр алихан алмас алмат алуа амина
+арайлым аружан арсен асанәлі асель асқар асхат асылжан асылым аяжан аяла аяна аяулым әйгерім әлибек әлихан
+әлия әлішер әмина әмір әмірхан әсел әсет әділет бағдат бақытгүл бақытжан балнұр бауыржан бекарыс бекзат
+бекжан бексұлтан бибігүл бибінұр ботагөз ғалымжан гаухар гүлжан гүлмира гүлнар гүлназ гүлнұр гүлсім дамир
+дархан дастан дәулет дәурен диас дильназ димаш динара дінмұхаммед елдос елнұр ерасыл ербол ерболат ержан
+еркебұлан еркежан ерлан ермек ернар ернұр ерсұлтан жадыра жазира жанар жанбота жандос жанел жансая жәнібек
+жұлдызай зарина зере ибраһим ілияс інжу інкәр қайрат қарақат қарлығаш қасым кәусар қуандық қымбатай ләззат
+мағжан мадияр мақпал маржан мәдина медет медина мейірбек мейіржан мейрамбек мерей меруерт мұрат мұхаммед
+мұхтар назерке нұрай нұрасыл нұрбек нұрбол нұргүл нұрдәулет нұржан нұрислам нұрлан нұрлыбек нұрсұлтан нұртас
+олжас перизат раушан раяна рүстем сағыныш салтанат самат санжар сәкен сәуле серік серікжан сымбат талғат
+темірлан толғанай төлеген ұлан ұлжан ұлпан фариза хадиша шолпан шыңғыс ырысты
 """
 KAZAKH_WORDS_TOO = """
-адам азамат ажар арай арман әділ әсем әділет бақыт батыр бейбіт берік болат бота дана думан еркін жарас жеңіс жұлдыз
-зейін көркем қуаныш қуат мақсат мейрам мерей мөлдір назар назым өркен сағыныш салтанат самал сезім сұлтан сәуле тұрар үміт шынар
+адам азамат ажар арай арман әділ әсем әділет бақыт батыр бейбіт берік болат бота дана думан еркін жарас
+жеңіс жұлдыз зейін көркем қуаныш қуат мақсат мейрам мерей мөлдір назар назым өркен сағыныш салтанат самал
+сезім сұлтан сәуле тұрар үміт шынар
 """
 LATIN_LETTERS = dict(zip("абвгдежзийклмнопрстуфхцчшщъыьэюя", [
     *"abvgde", "zh", *"ziiklmnoprstuf", "kh", "ts", "ch", "sh", "shch", "", "y", "", "e", "yu", "ya",
@@ -89,7 +92,9 @@ def strings(value):
 
 def census(file):
     """Names of the 1990 US census, the most frequent first."""
-    return [line.split()[0].lower() for line in (installed("names") / f"dist.{file}").read_text().splitlines()]
+    return [
+        line.split()[0].lower() for line in (installed("names") / f"dist.{file}").read_text().splitlines()
+    ]
 
 
 def name_lists():
@@ -147,7 +152,11 @@ def web_words(tessdata, language):
 def latin_grades(model, given, family, wikidata, major, minor):
     """Lists say that a word can be a name; its vector and its share of capitals say whether it mostly is."""
     rows = srsly.read_msgpack(model / "vocab/key2row")
-    row_of = {s: rows[hash_string(s)] for s in srsly.read_json(model / "vocab/strings.json") if hash_string(s) in rows}
+    row_of = {
+        s: rows[hash_string(s)]
+        for s in srsly.read_json(model / "vocab/strings.json")
+        if hash_string(s) in rows
+    }
     with gzip.open(installed("spacy_lookups_data") / "data/en_lexeme_prob.json.gz") as file:
         log_frequency = json.load(file)
     with gzip.open(installed("spacy_lookups_data") / "data/en_lemma_index.json.gz") as file:
@@ -196,17 +205,25 @@ def latin_grades(model, given, family, wikidata, major, minor):
             person, is_given = 0, given[word] > family[word]
             mostly = listed and share > 0.5 and len(word) > 3 and word not in major and word not in minor
         frequency = log_frequency.get(word, -20)
-        in_dictionary = word in dictionary["adj"] or (share < 0.8 and frequency > -15.5 and word in dictionary["noun"])
+        in_dictionary = word in dictionary["adj"] or (
+            share < 0.8 and frequency > -15.5 and word in dictionary["noun"]
+        )
         if word in NOT_PEOPLE:
             grades[word] = "g" if word in popular_given else "p"
-        elif mostly and share > 0.5 and len(word) > 2 and (not in_dictionary or (word in popular_given and share > 0.7)):
+        elif (
+            mostly
+            and share > 0.5
+            and len(word) > 2
+            and (not in_dictionary or (word in popular_given and share > 0.7))
+        ):
             typed_small = is_given and given[word] >= 2 and person > 0.8 and share > 0.7 and len(word) > 3
+            typed_small = typed_small and word not in dictionary["adj"] and word not in dictionary["verb"]
             grades[word] = "L" if typed_small else "G" if is_given else "F"
         elif word in popular_given:
             grades[word] = "A" if share > 0.08 and (mostly or word not in major) else "g"
-        elif word in popular_family and share > 0.02:
+        elif word in popular_family and share > 0.02 and word not in major:
             grades[word] = "B"
-        elif mostly and listed and share > 0.03 and person > 0.6 and len(word) > 2:
+        elif mostly and listed and share > 0.03 and person > 0.6 and len(word) > 2 and word not in major:
             grades[word] = "A" if is_given and given[word] > 1 and frequency < -13 else "B"
         elif frequency > -11 and share < 0.5:
             grades[word] = "c"
@@ -224,7 +241,34 @@ def cyrillic_grades(tessdata, given, family, wikidata, major, minor):
     common = words(word for word in kazakh if word.islower() and "-" not in word)
     grades = dict.fromkeys(filter(CYRILLIC.fullmatch, common), "c")
     # Web text also has names in small letters. A real word shows up with several endings.
-    endings = ("ы", "і", "сы", "сі", "лар", "лер", "дар", "дер", "тар", "тер", "ып", "іп", "у", "п", "лық", "лік", "ына", "іне", "ымыз", "іміз", "сына", "сіне", "ырақ", "ірек", "ған", "ген")
+    endings = (
+        "ы",
+        "і",
+        "сы",
+        "сі",
+        "лар",
+        "лер",
+        "дар",
+        "дер",
+        "тар",
+        "тер",
+        "ып",
+        "іп",
+        "у",
+        "п",
+        "лық",
+        "лік",
+        "ына",
+        "іне",
+        "ымыз",
+        "іміз",
+        "сына",
+        "сіне",
+        "ырақ",
+        "ірек",
+        "ған",
+        "ген",
+    )
     inflected = {word for word in grades if sum(word + ending in common for ending in endings) >= 2}
     titled = words(word for word in kazakh if word.istitle())
     # Family names and patronymics are made from given names.
@@ -237,7 +281,13 @@ def cyrillic_grades(tessdata, given, family, wikidata, major, minor):
         is_foreign = not wikidata.isdisjoint(spellings)
         if word in inflected or len(word) < 4:
             if is_given or is_family or word in fathers:
-                grades[word] = "A" if given[word] > 1 or (is_given and len(word) > 4) else "g" if is_given or word in fathers else "f"
+                grades[word] = (
+                    "A"
+                    if given[word] > 1 or (is_given and len(word) > 4)
+                    else "g"
+                    if is_given or word in fathers
+                    else "f"
+                )
         elif is_family and re.search("..[ое]ва?$", word):
             grades[word] = "F"
         elif is_given or word in fathers:
@@ -248,7 +298,9 @@ def cyrillic_grades(tessdata, given, family, wikidata, major, minor):
             else:
                 grades[word] = "G" if word not in common or attested else "A"
         elif is_family or is_foreign:
-            grades[word] = "f" if word in common and len(word) < 6 else "F" if is_family and word not in common else "B"
+            grades[word] = (
+                "f" if word in common and len(word) < 6 else "F" if is_family and word not in common else "B"
+            )
     for word in filter(CYRILLIC.fullmatch, major | minor):
         if word in major or word not in grades:
             grades[word] = "A" if given[word] > 1 else "g" if given[word] else "p"
@@ -292,7 +344,9 @@ def main(model, tessdata):
     entries = {**latin, **cyrillic}
     for grades, more in ((latin, set()), (cyrillic, not_names)):
         names = {word for word, grade in grades.items() if grade in "LGFB"}
-        entries |= letter_weights(names, {word for word, grade in grades.items() if grade in "cp" and " " not in word} | more)
+        entries |= letter_weights(
+            names, {word for word, grade in grades.items() if grade in "cp" and " " not in word} | more
+        )
     trie = marisa_trie.BytesTrie(sorted((key, value.encode()) for key, value in entries.items()))
     path = MASKING / "data" / "names.marisa"
     path.unlink(missing_ok=True)  # a running masker keeps its map of the old file

@@ -26,6 +26,7 @@ from ⟦IP 203.0.113.7⟧:8080 and [⟦IP 2001:db8::8a2e:370:7334⟧]:443, then 
 ⟦PHONE +7 (701) 123-45-67⟧, ⟦PHONE 8 701 123 45 67⟧, ⟦PHONE 87011234567⟧, ⟦PHONE 8(495)123-45-67⟧
 ⟦PHONE (415) 555-2671⟧ or ⟦PHONE 415.555.2671⟧ or ⟦PHONE 1-800-555-0199 x12⟧
 ⟦PHONE 020 7946 0958⟧; ⟦PHONE 06 12 34 56 78⟧; ⟦PHONE +44 20 7946 0958⟧ 24 hours a day
+call any time ⟦PHONE 415-555-2671⟧, transaction: ⟦CARD 4111 1111 1111 1111⟧ $50
 call me on ⟦PHONE 5552671⟧ or ⟦PHONE 5552672⟧
 /call?to=⟦PHONE %2B14155552671⟧&n=1
 ⟦SSN 536-90-4399⟧ and SSN ⟦SSN 536904398⟧
@@ -37,7 +38,7 @@ My account number is ⟦ACCOUNT 00123456789⟧ and the balance is 1500000.
 born on ⟦BIRTH_DATE March 3rd, 1985⟧; DOB: ⟦BIRTH_DATE 03/04/1985⟧; shipped 2026-06-01
 родилась ⟦BIRTH_DATE 5 мая 1990⟧ года, а он ⟦BIRTH_DATE 01.02.1988⟧ г.р.
 Мен ⟦BIRTH_DATE 1990 жылы 5 мамырда⟧ туғанмын, туған күні: ⟦BIRTH_DATE 05.05.1990⟧
-[{"role": "assistant", "content": "What is your date of birth?"}, {"role": "user", "content": "⟦BIRTH_DATE 4 July 1990⟧"}]
+[{"content": "Your date of birth?"}, {"role": "user", "content": "⟦BIRTH_DATE 4 July 1990⟧"}]
 key ⟦SECRET sk-proj-abcDEF1234567890abcDEF⟧ and ⟦SECRET AKIAIOSFODNN7EXAMPLE⟧
 Authorization: Bearer ⟦SECRET abc.DEF-123_xyz⟧
 postgres://app:⟦SECRET s3cr3t@x⟧@db.example.com:5432/app
@@ -73,10 +74,17 @@ PASSENGER ⟦PERSON MARIA GONZALEZ⟧, SEAT 4A
 Передайте ⟦PERSON Ивану Петровичу Сидорову⟧, что ⟦PERSON Кузнецова А. В⟧. уехала в Москву.
 Вчера ⟦PERSON Айгерим Нурлановна⟧ говорила с ⟦PERSON Ержаном⟧ в Астане.
 Кеше ⟦PERSON Нұрсұлтан Әбішұлына⟧ және ⟦PERSON Айгүл Серікбаеваға⟧ Алматыда хат жаздым.
+⟦PERSON Иванов⟧ оформил возврат. ⟦PERSON Максим⟧ опоздает. ⟦PERSON Ерасыл⟧ ертең келеді.
+My wife ⟦PERSON Ji-woo Park⟧ and ⟦PERSON Kim Min-jun⟧ know ⟦PERSON Don Smith⟧, don't they?
+From: "⟦PERSON Doe⟧, ⟦PERSON Jane⟧" to ⟦PERSON Alice⟧/⟦PERSON Sarah⟧ and ⟦PERSON Jenny Do⟧
+**Password:** `⟦SECRET abc123⟧`
+by ⟦PERSON jane doe⟧ in ⟦PERSON ivanov_ivan⟧.pdf; my name is ⟦PERSON 王伟⟧
+headers=[('authorization', '⟦SECRET abc123def⟧')] ?q=%7B%22password%22%3A%22⟦SECRET abc⟧%22%7D
+i live at ⟦ADDRESS 42 wallaby way⟧; ⟦ADDRESS 3-й микрорайон, дом 7⟧; ⟦ADDRESS Ленинский проспект 32к2⟧
 меня зовут ⟦PERSON оля иванова⟧, помогите
 """.strip().splitlines()
 EXAMPLES += [
-    "id,first_name,dob,total\n1,⟦PERSON Hope⟧,⟦BIRTH_DATE 1990-01-02⟧,5\n2,⟦PERSON Sky⟧,⟦BIRTH_DATE 2.1.91⟧,7\n",
+    "id,first_name,dob,total\n1,⟦PERSON Hope⟧,⟦BIRTH_DATE 1.2.90⟧,5\n2,⟦PERSON Sky⟧,⟦BIRTH_DATE 2.1.91⟧,7\n",
     "| item | passport |\n|---|---|\n| 1 | ⟦PASSPORT 7654321⟧ |\n",
     "⟦SECRET -----BEGIN RSA PRIVATE KEY-----\nMIIBOgIBAAJBAKj34GkxFhD9\n-----END RSA PRIVATE KEY-----⟧ done",
     "\ud83d ⟦EMAIL a\u200bnn@example.com⟧ ⟦PHONE +1\u00a0415\u2011555\u20112671⟧",
@@ -105,6 +113,12 @@ New York, San Francisco, London and Kazakhstan; Google, Microsoft and Visa
 Роман вышел в Москве. Заказ 1234567890 на сумму 150 000 тенге оплачен 01.06.2026.
 Қазақстан Республикасының Ақмола облысында жаңа мектеп ашылды.
 10 20 30 40 50 60 70 80 and 100 200 3000 4000 and 2019 2020 2021 2022
+pplx-embed-context-v1-4b, GPT-6 Astra, Шот A-48213
+Qwen Max, Claude Opus, Weather Agent, Terminal 2 Main Hall
+Error 404 Page View
+def login(username: str, password: bytes | None): getpass("Password: "); return {"password": hashed}
+На счету 150000, your account earned 1234567 points, the API call returned 2345678 rows
+{"trace_ids": ["2018678836144587", "4111111111111111"], "id": "call_4155552671"} Plan for Day 2
 <EMAIL_1> password=<SECRET_1> {"first_name": "<PERSON_2>"}
 """.strip().splitlines()
 

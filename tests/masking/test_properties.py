@@ -29,9 +29,10 @@ PLANTED = [
 ]
 # Pieces that start, end or confuse a rule.
 PIECES = [
-    *PLANTED, *"\"'\\{}[](),:=&%;|<>@.-+/\n\t 1aA", "password", "password: ", "password='", "token=", "phones", "name",
-    "first_name", "address", "value", "note", "dob", "Authorization", "my name is ", "пароль ", "://u:", " -u a:",
-    "1234567", "\\u0022", "\\n", "%22", "%5C", "&quot;", "\u200b", "\ud83d", "\ufdd0", "b'%PDF-", "a,dob\n", "<note>",
+    *PLANTED, *"\"'\\{}[](),:=&%;|<>@.-+/\n\t 1aA", "password", "password: ", "password='", "token=",
+    "phones", "name", "first_name", "address", "value", "note", "dob", "Authorization", "my name is ",
+    "пароль ", "://u:", " -u a:", "1234567", "\\u0022", "\\n", "%22", "%5C", "&quot;", "\u200b", "\ud83d",
+    "\ufdd0", "b'%PDF-", "a,dob\n", "<note>",
     "-----BEGIN PRIVATE KEY-----", "data:;base64,", "<EMAIL_1>", "born 1.2.1990", "x1y2z3",
 ]  # fmt: skip
 tricky = st.lists(st.sampled_from(PIECES), max_size=7).map("".join)
@@ -56,7 +57,11 @@ def nested(value, dump):
 
 documents = st.recursive(
     tricky | numbers | st.none() | st.booleans(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3) | st.builds(nested, inner, dumps),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(keys, inner, max_size=3)
+        | st.builds(nested, inner, dumps)
+    ),
     max_leaves=8,
 )
 WRAPPINGS = {
@@ -75,7 +80,9 @@ def assert_same_shape(original, masked):
         assert_same_shape(original.value, json.loads(masked, object_pairs_hook=tuple))
     elif isinstance(original, dict | list):
         items = [item for _, item in masked] if isinstance(original, dict) else masked
-        for one, other in zip(original.values() if isinstance(original, dict) else original, items, strict=True):
+        for one, other in zip(
+            original.values() if isinstance(original, dict) else original, items, strict=True
+        ):
             assert_same_shape(one, other)
 
 
@@ -89,7 +96,7 @@ def test_json_stays_json_of_the_same_shape_at_every_depth(document, dump):
 @settings(max_examples=200)
 @given(documents)
 def test_json_stays_json_under_a_teams_policy(document):
-    policy = Policy(drop_fields=("note",), patterns={"REF": "1234567", "WIDE": 'x1y2z3[^a]{0,9}'})
+    policy = Policy(drop_fields=("note",), patterns={"REF": "1234567", "WIDE": "x1y2z3[^a]{0,9}"})
     masked = Masker(policy).scope().mask(json.dumps({"a": document}))
     assert list(json.loads(masked)) == ["a"]
 
@@ -112,7 +119,7 @@ def test_text_without_findings_comes_back_identical(text):
 
 
 def lines_run(text):
-    """Python steps taken: unlike time, this does not depend on the machine. benchmarks/ times the patterns."""
+    """Calls made: unlike time, they do not depend on the machine. benchmarks/ times the patterns."""
     steps = 0
 
     def count(*_):
@@ -134,6 +141,8 @@ def test_work_grows_linearly(unit):
     assert lines_run(unit * 800) < 5 * lines_run(unit * 200) + 500
 
 
-@pytest.mark.parametrize("unit", ['{"address":', '{"phones":[', "password=", "dob: ", "John ", "1 ", "a,dob\n", "\\"])
+@pytest.mark.parametrize(
+    "unit", ['{"address":', '{"phones":[', "password=", "dob: ", "John ", "1 ", "a,dob\n", "\\"]
+)
 def test_work_grows_linearly_on_what_never_closes(unit):
     assert lines_run(unit * 2000) < 5 * lines_run(unit * 500) + 500

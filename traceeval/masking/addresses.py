@@ -2,47 +2,51 @@
 
 from collections.abc import Iterator
 
-from traceeval.masking.text import Finding, Text, regex, spans
+from traceeval.masking.text import Finding, Text, regex
 
 _UPPER = "A-ZÀ-ÞĄĆČĎĐĘĚĞİĽŁŃŇŐŘŚŞŠŤŰŹŻŽΆ-ΩА-ЯЁӘҒҚҢӨҰҮҺІ"
 _LOWER = "a-zß-ſșțά-ώа-яёәғқңөұүһі"
 _WORD = rf"[{_UPPER}][{_UPPER}{_LOWER}'’-]*"
 _NAME = rf"(?:{_WORD}\.?|[0-9]+(?:st|nd|rd|th|-[{_LOWER}]+))"
-_NUMBER = r"[0-9]{1,5}[A-Za-zА-Яа-я]?(?:[/-][0-9]{1,4}[A-Za-zА-Яа-я]?)?"
+_NUMBER = r"[0-9]{1,5}(?:[кс][0-9]{1,2}|[A-Za-zА-Яа-я])?(?:[/-][0-9]{1,4}[A-Za-zА-Яа-я]?)?"
 _LINK = r"(?:d[aeiou]s?|del|dell[aeo]|dei|degli|la|le|les|los|las|el|van|der|den|of|the|им\.|имени)"
 _STREET_NAME = rf"(?:{_LINK} ){{0,2}}(?:[dl]['’])?{_NAME}(?: (?:{_LINK} ){{0,2}}{_NAME}){{0,3}}"
 
 _STREETS = "street|avenue|ave|boulevard|blvd|road|rd|lane|ln|parkway|pkwy|terrace|crescent"
 _OTHER_STREETS = (
-    "St|Dr|Drive|Ct|Court|Pl|Place|Way|Close|Square|Sq|Circle|Cir|Highway|Hwy|Trail|Plaza|Alley|Row|Loop|Gardens?"
-    "|Grove|Mews|Hills?|Park|Parade|Quay|Walk|Pike|Turnpike|Heights|Ridge|Crossing|Creek|Broadway|Wharf|Green|Rise"
-    "|Path|Run|Point|Cove|Harbou?r|Meadows?|Valley|Vista|Manor|Junction|Springs?|Landing|Causeway|Esplanade|Ter|Cres"
-    "|Expressway|Freeway|Estates?|Marg|Nagar|Gate|Circus|View|Bypass|Canyon|Station|Villas?|Hollow|Route"
+    "St|Dr|Drive|Ct|Court|Pl|Place|Way|Close|Square|Sq|Circle|Cir|Highway|Hwy|Trail|Plaza|Alley|Row|Loop"
+    "|Gardens?|Grove|Mews|Hills?|Park|Parade|Quay|Walk|Pike|Turnpike|Heights|Ridge|Crossing|Creek"
+    "|Broadway|Wharf|Green|Rise|Path|Run|Point|Cove|Harbou?r|Meadows?|Valley|Vista|Manor|Junction"
+    "|Springs?|Landing|Causeway|Esplanade|Ter|Cres|Expressway|Freeway|Estates?|Marg|Nagar|Gate|Circus"
+    "|View|Bypass|Canyon|Station|Villas?|Hollow|Route"
 )
 # The rest of the US Postal Service's suffixes, which are also everyday words.
 _RARE_STREETS = (
-    "(?:Branch|Bridge|Brook|Burg|Camp|Cape|Center|Centre|Cliff|Club|Common|Corner|Course|Cove|Court|Crest|Crossroad"
-    "|Curve|Dale|Dam|Divide|Drive|Extension|Fall|Ferry|Field|Flat|Ford|Forest|Forge|Fork|Fort|Freeway|Gateway|Glen"
-    "|Green|Grove|Haven|Inlet|Island|Isle|Junction|Key|Knoll|Lake|Land|Light|Loaf|Lock|Lodge|Mall|Manor|Mill|Mission"
-    "|Motorway|Mount|Mountain|Neck|Orchard|Oval|Overpass|Park|Pass|Passage|Pine|Plain|Point|Port|Prairie|Radial|Ramp"
-    "|Ranch|Rapid|Rest|Ridge|River|Road|Shoal|Shore|Skyway|Spur|Square|Stream|Street|Summit|Throughway|Trace|Track"
-    "|Trafficway|Tunnel|Underpass|Union|Valley|Via|Viaduct|View|Village|Ville|Wall|Way|Well|Circle|Harbor)s?"
+    "(?:Branch|Bridge|Brook|Burg|Camp|Cape|Center|Centre|Cliff|Club|Common|Corner|Course|Cove|Court"
+    "|Crest|Crossroad|Curve|Dale|Dam|Divide|Drive|Extension|Fall|Ferry|Field|Flat|Ford|Forest|Forge|Fork"
+    "|Fort|Freeway|Gateway|Glen|Green|Grove|Haven|Inlet|Island|Isle|Junction|Key|Knoll|Lake|Land|Light"
+    "|Loaf|Lock|Lodge|Mall|Manor|Mill|Mission|Motorway|Mount|Mountain|Neck|Orchard|Oval|Overpass|Park"
+    "|Pass|Passage|Pine|Plain|Point|Port|Prairie|Radial|Ramp|Ranch|Rapid|Rest|Ridge|River|Road|Shoal"
+    "|Shore|Skyway|Spur|Square|Stream|Street|Summit|Throughway|Trace|Track|Trafficway|Tunnel|Underpass"
+    "|Union|Valley|Via|Viaduct|View|Village|Ville|Wall|Way|Well|Circle|Harbor)s?"
 )
 _STREET_FIRST = (
-    r"rue|avenue|av\.?|avda\.?|avenida|boulevard|bd|chemin|allée|impasse|quai|calle|carrer|carrera|paseo|plaza|camino"
-    r"|rua|travessa|praça|alameda|viale|piazza|piazzale|corso|vicolo|strada|ul\.|ulica|aleja|al\.|jalan|jl\.|str\."
+    r"rue|avenue|av\.?|avda\.?|avenida|boulevard|bd|chemin|allée|impasse|quai|calle|carrer|carrera|paseo"
+    r"|plaza|camino|rua|travessa|praça|alameda|viale|piazza|piazzale|corso|vicolo|strada|ul\.|ulica|aleja"
+    r"|al\.|jalan|jl\.|str\."
 )
 _STREET_ENDINGS = (
-    r"stra(?:ss|ß)e|str\.?|weg|platz|gasse|allee|damm|ufer|straat|laan|plein|gracht|kade|dreef|gatan|vägen|gränd"
-    r"|gata|veien|vegen|vej|gade|stræde|katu|kuja|ntie|itie|braut|vegur|stræti"
+    r"stra(?:ss|ß)e|str\.?|weg|platz|gasse|allee|damm|ufer|straat|laan|plein|gracht|kade|dreef|gatan"
+    r"|vägen|gränd|gata|veien|vegen|vej|gade|stræde|katu|kuja|ntie|itie|braut|vegur|stræti"
 )
 _STREET_LAST = (
-    r"Stra(?:ss|ß)e|Str\.|Weg|Platz|Allee|utca|u\.|út|útja|tér|körút|krt\.|rkp\.|väg|vei|gate|tee|cesta|ulica|iela"
-    r"|Caddesi|Cad\.|Sokak|Sok\.|Sk\.|Bulvarı|Street|Avenue|Ave\.?|St\.|street|avenue"
+    r"Stra(?:ss|ß)e|Str\.|Weg|Platz|Allee|utca|u\.|út|útja|tér|körút|krt\.|rkp\.|väg|vei|gate|tee|cesta"
+    r"|ulica|iela|Caddesi|Cad\.|Sokak|Sok\.|Sk\.|Bulvarı|Street|Avenue|Ave\.?|St\.|street|avenue"
 )
 _RUSSIAN = (
-    r"улиц[аеуы]|ул\.?|проспект[аеу]?|просп\.|пр-к?т\.?|пр\.|переул(?:ок|к[аеу])|пер\.|бульвар[аеу]?|б-р|бул\.|шоссе|ш\."
-    r"|набережн(?:ая|ой|ую)|наб\.|площад[ьи]|пл\.|проезд[ае]?|микрорайон[аеу]?|мкрн?\.?|мкр-н|алле[яе]|тракт[ае]?|жк"
+    r"улиц[аеуы]|ул\.?|проспект[аеу]?|просп\.|пр-к?т\.?|пр\.|переул(?:ок|к[аеу])|пер\.|бульвар[аеу]?|б-р"
+    r"|бул\.|шоссе|ш\.|набережн(?:ая|ой|ую)|наб\.|площад[ьи]|пл\.|проезд[ае]?|микрорайон[аеу]?|мкрн?\.?"
+    r"|мкр-н|алле[яе]|тракт[ае]?|жк"
 )
 _KAZAKH = rf"(?:көшесі|даңғылы|(?:шағын|ықшам|мөлтек) ?аудан|алаңы|тас жолы)[{_LOWER}]*|к-сі|даңғ\.|көш\.|ш/а"
 _HOUSE = rf"(?:(?i:дом[аеу]?|д\.?|үй|no[.:]?|nr\.?|nº|№) ?)?№?{_NUMBER}"
@@ -59,51 +63,67 @@ _CORE = "|".join((
     rf"(?:{_NAME} ){{1,3}}(?:{_STREET_LAST}),? {_HOUSE}",
     rf"(?i:{_RUSSIAN})[ .]?(?:[0-9]+ )?{_STREET_NAME}(?: [{_LOWER}]+)?(?:-?[0-9]+)?,? ?{_HOUSE}",
     rf"(?i:{_RUSSIAN}) (?:[{_LOWER}-]+ )?[{_LOWER}-]+,? {_HOUSE}",
-    rf"(?:{_NAME} )?{_ADJECTIVE} (?i:{_RUSSIAN}),? {_HOUSE}",
+    rf"(?:(?:{_NAME} )?{_ADJECTIVE}|[0-9]+(?:-[{_LOWER}]+)?) (?i:{_RUSSIAN}),? {_HOUSE}",
     rf"(?:{_STREET_NAME}|[0-9]+ мкр\.?),? (?:(?:дом|д\.) ?{_NUMBER}|{_NUMBER},? (?:кв\.?|квартира) ?[0-9]+)",
     rf"(?:{_NAME}|[{_LOWER}]+|[0-9]+)(?:-[0-9]+)?(?: (?:батыр|хан|би|ата))?[ -](?:{_KAZAKH}),? {_HOUSE}",
     r"(?i:p\.? ?o\.? box|post office box|postfach|а/я) #?[0-9]+",
     r"(?:(?:PSC|Unit) [0-9]+,? Box [0-9]+|US(?:NS|NV|S|CGC) [A-Za-z]+)[,\s]+[ADF]PO [A-Z]{2} [0-9]{5}",
     rf"(?:[0-9]{{3}}|[3-9][0-9]{{3}}|1[0-8][0-9]{{2}}|[0-9]{{5}}) {_WORD} {_RARE_STREETS}",
-    rf"(?:{_NUMBER} {_STREET_NAME}(?: [{_LOWER}.]+)?(?: {_NUMBER})?|{_STREET_NAME} {_NUMBER})[.,]?\s+(?i:apt|apartment|suite)\.? #?[0-9]+",
+    rf"(?:{_NUMBER} {_STREET_NAME}(?: [{_LOWER}.]+)?(?: {_NUMBER})?"
+    rf"|{_STREET_NAME} {_NUMBER})[.,]?\s+(?i:apt|apartment|suite)\.? #?[0-9]+",
     rf"{_UNIT}\.? #?{_NUMBER}, {_NUMBER} {_STREET_NAME}",
     rf"{_NUMBER} (?:{_NAME} ){{0,3}}{_NAME}[,\n] ?(?:{_WORD} ){{0,2}}{_WORD}, [A-Z]{{2}} [0-9]{{5}}",
 ))  # fmt: skip
 _LIVES_AT = (
-    r"(?i:(?:liv(?:e|es|ed|ing)|resid(?:e|es|ing)|located|moved|(?:ship|deliver|send|mail)[a-z]*(?: it| them)?)"
-    r" (?:at|on|to)|address(?: is| to| of)?:?|по адресу:?|живу на|проживае[тм] на|мой адрес:?|мекенжайым:?)\s+"
-    rf"({_NUMBER},? {_STREET_NAME}(?: {_NUMBER})?|{_STREET_NAME},? {_NUMBER})"
+    r"(?i:(?:liv(?:e|es|ed|ing)|resid(?:e|es|ing)|located|moved|(?:ship|deliver|send|mail)[a-z]*(?: it"
+    r"| them)?) (?:at|on|to)|address(?: is| to| of)?:?|по адресу:?|живу на|проживае[тм] на|мой адрес:?"
+    r"|мекенжайым:?)\s+"
+    rf"({_NUMBER},? {_STREET_NAME}(?: {_NUMBER})?|{_STREET_NAME},? {_NUMBER}"
+    rf"|{_NUMBER} (?:[a-z]+ ){{1,2}}(?:{_OTHER_STREETS.lower()}))"
 )
-_POSTCODE = r"(?:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d|\d{4} ?[A-Z]{2}|\d{2,5}-\d{3,4}|\d{3} \d\d|\d{4,6})"
+_POSTCODE = (
+    r"(?:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d|\d{4} ?[A-Z]{2}|\d{2,5}-\d{3,4}"
+    r"|\d{3} \d\d|\d{4,6})"
+)
 _TOWN = rf"(?!I\b)(?:г\. ?|город )?{_WORD}+(?: (?:{_LINK} )?{_WORD}+(?!\d)){{0,2}}+"
 _FLAT = (
-    rf"(?:{_UNIT}\.? ?#?|#|(?i:кв|квартира|корп|корпус|к|стр|строение|оф|офис|под[ъь]езд|этаж|дом|д|пәтер)\.? ?)"
-    rf"(?:{_NUMBER}|[A-Z]\d*\b)|(?:\d{{1,4}}\w?)?[ -]?(?:ші |шы )?(?:үй|пәтер|қабат)\w*|\d+(?:st|nd|rd|th) [Ff]loor"
+    rf"(?:{_UNIT}\.? ?#?|#|(?i:кв|квартира|корп|корпус|к|стр|строение|оф|офис|под[ъь]езд|этаж|дом|д"
+    rf"|пәтер)\.? ?)(?:{_NUMBER}|[A-Z]\d*\b)|(?:\d{{1,4}}\w?)?[ -]?(?:ші |шы )?(?:үй|пәтер|қабат)\w*"
+    r"|\d+(?:st|nd|rd|th) [Ff]loor"
 )
 _REST = (
     rf"(?:\.?,? [NS][EW]?\b|\.?,? [EW]\b)?(?:\.?(?:,? |-|,?\n *)?(?:{_FLAT})(?!\w)){{0,5}}"
-    rf"(?:(?:(?<=\b\w\w)\.|(?<=Ave|lvd)\.)?[,\s]{{1,4}}+(?:{_TOWN}[,\s]{{1,4}}+){{0,3}}{_POSTCODE}(?![\w-])(?:,? {_TOWN}(?![\w:]))?"
+    r"(?:(?:(?<=\b\w\w)\.|(?<=Ave|lvd)\.)?[,\s]{1,4}+"
+    rf"(?:{_TOWN}[,\s]{{1,4}}+){{0,3}}{_POSTCODE}(?![\w-])(?:,? {_TOWN}(?![\w:]))?"
     rf"|(?:\.?, {_TOWN}(?![\w:])){{1,3}})?"
 )
 _LEAD = (
     rf"(?:(?:{_UNIT}\.? #?{_NUMBER},? |\b\d{{6}}, )?(?:\d{{1,5}} )?"
     rf"(?:(?:\bг\. ?|\bгород ){_WORD},? |{_WORD} (?:қаласы|қ\.),? )?)\Z"
 )
+_NUMBERS_SOMETHING_ELSE = (
+    r"(?i)(?:\w|\d[.,:]|[$€£]|\b(?:chapter|error|top|step|page|figure|table|day|part) )\Z"
+)
 _NOT_A_STREET = (
-    r"(?i)\d+ (?:\w+ )?(?:the|a|an|of|on|in|to|by|and|or|per|for|at|is|new|miles?|km|minutes?|years?|lane|million) "
-    r"(?:road|lane|street|avenue|st|dr|terrace)\Z"
+    r"(?i)\d+ (?:\w+ )?(?:the|a|an|of|on|in|to|by|and|or|per|for|at|is|new|miles?|km|minutes?|years?|lane"
+    r"|million) (?:road|lane|street|avenue|st|dr|terrace)\Z|(?:19|20)\d\d .* (?:path|view|run|point"
+    r"|station|route|drive)\Z"
 )
 
 
 def find_addresses(text: Text) -> Iterator[Finding]:
     plain = text.plain
-    if " " not in plain or not regex(r"\d[\w/-]{0,5},? \w|\w[.,]? №?\d").search(plain):
+    if " " not in plain or not regex("[0-9]").search(plain):
         return
     for pattern in (_CORE, _LIVES_AT):
-        for start, end in spans(pattern, plain, longest=True):
-            glued = regex(r"\w|[.,:]\d|%").match(plain, end) or regex(r"(?:\w|\d[.,:]|[$€£])\Z").search(text.before(start, 2))
+        for start, end in text.spans(pattern, longest=True):
+            glued = regex(r"\w|[.,:]\d|%").match(plain, end) or regex(_NUMBERS_SOMETHING_ELSE).search(
+                text.before(start, 10)
+            )
             if glued or regex(_NOT_A_STREET).match(plain[start:end]):
                 continue
             lead = regex(_LEAD).search(text.before(start, 60))
             rest = regex(_REST).match(plain, end, end + 200)
-            yield Finding(start - len(lead[0]) if lead else start, rest.end() if rest else end, "ADDRESS", True)
+            yield Finding(
+                start - len(lead[0]) if lead else start, rest.end() if rest else end, "ADDRESS", True
+            )

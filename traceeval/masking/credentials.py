@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from traceeval.masking.text import CLOSING_QUOTE, Finding, Q, Text, regex, spans
+from traceeval.masking.text import CLOSING_QUOTE, Finding, Q, Text, regex
 
 _KEY = "[A-Za-z0-9_-]"
 _VENDOR_KEYS = (
-    rf"(?:sk|pk-lf|rk|xai|pplx|nvapi|tvly|glpat|gldt|glrt|pypi|xox[a-z]|xapp|fc|csk)-{_KEY}{{16,}}",
-    rf"(?:[srp]k_(?:live|test)|whsec|gh[pousr]|github_pat|hf|gsk|r8|npm|lsv2|pcsk|sk|dop_v1|shp[a-z]{{2}}|glsa|glc"
-    rf"|lin_api|ntn|secret|sbp|sb_secret|sntry[su]|y[0-3])_{_KEY}{{16,}}",
+    rf"(?:sk|pk-lf|nvapi|tvly|glpat|gldt|glrt|xox[a-z]|xapp|csk)-{_KEY}{{16,}}",
+    rf"(?:rk|xai|pplx|pypi|fc|key)-[A-Za-z0-9]{{20}}{_KEY}*",
+    rf"(?:hf|npm|secret|sk|y[0-3])_[A-Za-z0-9]{{16}}{_KEY}*",
+    r"(?:[srp]k_(?:live|test)|whsec|gh[pousr]|github_pat|gsk|r8|lsv2|pcsk|dop_v1|shp[a-z]{2}"
+    rf"|glsa|glc|lin_api|ntn|sbp|sb_secret|sntry[su])_{_KEY}{{16,}}",
     r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}",
-    rf"(?:AIza|GOCSPX-|ya29\.|hvs\.|AQVN|ATATT|dapi|sq0[a-z]{{3}}-|key-){_KEY}{{28,}}",
+    rf"(?:AIza|GOCSPX-|ya29\.|hvs\.|AQVN|ATATT|dapi|sq0[a-z]{{3}}-){_KEY}{{28,}}",
     rf"SG\.{_KEY}{{16,}}\.{_KEY}{{16,}}",
     rf"eyJ{_KEY}{{8,}}(?:\.{_KEY}*){{1,3}}{_KEY}",
     rf"(?:bot)?[0-9]{{8,10}}:AA{_KEY}{{30,}}",
@@ -20,6 +22,7 @@ _WORD = rf"[^\s'`{Q}]"
 _SHAPES = "|".join((
     rf"(?:^|[^A-Za-z0-9])({'|'.join(_VENDOR_KEYS)})",
     r"(?i:\bbearer) +([A-Za-z0-9._~+/=-]{7,}[A-Za-z0-9=])",
+    rf"(?i:authorization|api[-_]?key|token|password|secret)['{Q}], b?['{Q}]({_WORD}{{6,}})['{Q}][)\]]",
     r"\bBasic +([A-Za-z0-9+/]{12,}=*)",
     r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([A-Za-z0-9/_-]{16,})",
 ))  # fmt: skip
@@ -28,7 +31,8 @@ _IN_PLACE = "|".join((
     rf"://({_KEY}{{20,}})@",
     rf"\s(?:-u|--user)[ =]['{Q}]?[\w.@-]+:({_WORD}+)",
     rf"\s--(?:[a-z]+-)?(?:password|passwd|token|api-key|apikey|secret) +['{Q}]?([^\s'`{Q}-]{_WORD}*)",
-    rf"(?:\bmysql[a-z]*(?: [\w.=-]+){{0,6}} -p|\bsshpass -p ?|(?i:identified by|with password) )['{Q}]?({_WORD}+)",
+    r"(?:\bmysql[a-z]*(?: [\w.=-]+){0,6} -p|\bsshpass -p ?|(?i:identified by"
+    rf"|with password) )['{Q}]?({_WORD}+)",
 ))  # fmt: skip
 _PRIVATE_KEY = (
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----"
@@ -37,7 +41,8 @@ _PRIVATE_KEY = (
 )
 # What stands where a secret would: a variable, a template, stars, or a placeholder.
 STAND_IN = re.compile(
-    r"\$\{.*|\$[A-Z_]+|\$\(.*|\{\{.*|\{\w*\}|%\(?\w*\)?s|<[\w -]*>|\[\w*\]|[*•xX.…_-]+|(?i:your[_ -].*)", re.DOTALL
+    r"\$\{.*|\$[A-Z_]+|\$\(.*|\{\{.*|\{\w*\}|%\(?\w*\)?s|<[\w -]*>|\[\w*\]|[*•xX.…_-]+|(?i:your[_ -].*)",
+    re.DOTALL,
 )
 
 _BASE64 = "[A-Za-z0-9+/_-]"
@@ -48,7 +53,9 @@ _INLINE = "|".join((
     rf"(?:{'|'.join(_SIGNATURES)}){_BASE64}{{8,}}=*",
     rf"{_BASE64}{{100,}}=*",
 ))  # fmt: skip
-_RAW_BYTES = rf"b'(?:\x89PNG|\xff\xd8\xff|%PDF-|GIF8|RIFF|PK\x03\x04)(?:(?!'[,)}}\]]|{CLOSING_QUOTE})[\s\S])*+'?"
+_RAW_BYTES = (
+    rf"b'(?:\x89PNG|\xff\xd8\xff|%PDF-|GIF8|RIFF|PK\x03\x04)(?:(?!'[,)}}\]]|{CLOSING_QUOTE})[\s\S])*+'?"
+)
 
 
 def looks_encoded(value: str) -> bool:
@@ -64,14 +71,22 @@ def find_opaque(text: Text) -> Iterator[Finding]:
     if len(plain) < 16:
         return
     if "PRIVATE KEY" in plain:
-        yield from (Finding(*match.span(), "SECRET") for match in regex(_PRIVATE_KEY).finditer(plain))
+        yield from (
+            Finding(match.start(), match.end(), "SECRET") for match in regex(_PRIVATE_KEY).finditer(plain)
+        )
     if "b'" in plain:
-        yield from (Finding(*match.span(), "ATTACHMENT") for match in regex(_RAW_BYTES).finditer(plain))
-    for start, end in spans(_INLINE, plain):
+        yield from (
+            Finding(match.start(), match.end(), "ATTACHMENT") for match in regex(_RAW_BYTES).finditer(plain)
+        )
+    for start, end in text.spans(_INLINE):
         value = plain[start:end]
-        is_token = "." in (plain[start - 1 : start], plain[end : end + 1]) and "eyJ" in text.before(start + 3, 2000)
+        is_token = "." in (plain[start - 1 : start], plain[end : end + 1]) and "eyJ" in text.before(
+            start + 3, 2000
+        )
         declared = value[:5].lower() == "data:" or value.startswith(_SIGNATURES)
-        if declared or (looks_encoded(value) and not is_token and not regex("|".join(_VENDOR_KEYS)).match(value)):
+        if declared or (
+            looks_encoded(value) and not is_token and not regex("|".join(_VENDOR_KEYS)).match(value)
+        ):
             yield Finding(start, end, "ATTACHMENT")
 
 
@@ -79,11 +94,11 @@ def find_credentials(text: Text) -> Iterator[Finding]:
     plain = text.plain
     if len(plain) < 8:
         return
-    for start, end in spans(_SHAPES, plain):
+    for start, end in text.spans(_SHAPES):
         # Words joined by dashes, such as sk-learn-compatible-model, are no key.
         if regex(r"\d|[a-z].{0,9}[A-Z]|^[A-Z]{20}\Z|[a-z]{20}").search(plain[start:end]):
             yield Finding(start, end, "SECRET", by_context=True)
-    for start, end in spans(_IN_PLACE, plain):
+    for start, end in text.spans(_IN_PLACE):
         opens_no_value = regex(CLOSING_QUOTE).match(plain, start - 1)
         if not opens_no_value and not STAND_IN.fullmatch(plain[start:end]):
             yield Finding(start, end, "SECRET", by_context=True)

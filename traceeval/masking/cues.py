@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from traceeval.masking.credentials import STAND_IN
-from traceeval.masking.shapes import digits_of, is_id_or_measure
-from traceeval.masking.text import CYRILLIC, Finding, Q, Text, regex, spans
+from traceeval.masking.shapes import UNIT, digits_of, is_id_or_measure
+from traceeval.masking.text import CYRILLIC, Finding, Q, Text, regex
 
 # `~` stands for any Russian or Kazakh ending. Keys and column names are read with these words too.
 WORDS = {
@@ -16,17 +16,18 @@ WORDS = {
         "IIN": "iin|иин~|жсн~|жеке сәйкестендіру|индивидуальн~ идентификационн~",
         "PASSPORT": "passports?|паспорт~|загранпаспорт~|загран|төлқұжат~",
         "NATIONAL_ID": "national (?:id|identity|insurance)|(?:id|identity) (?:card|document)|government id"
-        "|personal (?:id|number|code)|tax ?(?:payer )?(?:id|number|identification)|i?tin|nino|nhs|aadhaa?r|pesel"
-        "|cpf|dni|nie|bsn|medicare|social insurance|driv(?:er|ing)(?:'?s|’s)? licen[cs]e|licen[cs]e (?:number|no)"
-        "|inn|snils|инн|снилс~|удостоверени~|уд\\. ?л~|водительск~|полис~|куәлі[кг]~",
-        "ACCOUNT": "accounts?|acct|a/c|iban|routing|sort code|checking|savings|р/сч?|л/сч?|иик|жск|сч[её]т~"
-        "|[eе]сепшот~|шот(?:ы~|қа|т~)?",
+        "|personal (?:id|number|code)|tax ?(?:payer )?(?:id|number|identification)|i?tin|nino|nhs"
+        "|aadhaa?r|pesel|cpf|dni|nie|bsn|medicare|social insurance|driv(?:er|ing)(?:'?s|’s)? licen[cs]e"
+        "|licen[cs]e (?:number|no)|inn|snils|инн|снилс~|удостоверени~|уд\\. ?л~|водительск~|полис~"
+        "|куәлі[кг]~",
+        "ACCOUNT": "accounts?|acct|a/c|iban|(?:routing|checking|savings) (?:number|no)|sort code|р/сч?"
+        "|л/сч?|иик|жск|сч[её]т~|[eе]сепшот~|шот(?:ы~|қа|т~)?",
         "CARD": "cards?|cc|ccn|visa|mastercard|amex|maestro|карт(?:а~|ы|е|у|ой|очк~)",
         "PHONE": "(?:tele|cell)?phones?|tel|ph|mobile|mob|cell|fax|landline|whatsapp|viber|msisdn|dial|desk"
         "|(?:call|text|ring|reach|contact|sms)(?:ed|ing|s)? (?:me|us|him|her|them|back|at|on)|call"
         "|(?:my|his|her|our|new|contact|home|work|office|callback) number"
-        "|тел|телефон~|моб|мобильн~|сотов~|факс~|(?:по|пере)?звон~|(?:мой|его|е[её]|наш) номер|ватсап~|ұялы"
-        "|нөмірім~|хабарлас~|қоңырау",
+        "|тел|телефон~|моб|мобильн~|сотов~|факс~|(?:по|пере)?звон~|по номеру|(?:мой|его|е[её]|наш) номер"
+        "|ватсап~|ұялы|нөмірім~|хабарлас~|қоңырау",
         "BIRTH_DATE": "born|dob|d\\.o\\.b|birth ?(?:day|date)?|b-?day|рождени~|родил~|д\\.р|туған|туылған",
         "PASSWORD": "pass(?:word|code|phrase|wd)|pwd|парол~|кодовое слово|құпия ?сөз~|құпиясөз~",
         "PIN": "pin(?:[ -]?code)?|cvv2?|cvc2?|otp|(?:security|verification|one-time|2fa|sms|access) code"
@@ -43,8 +44,8 @@ _MONTH = (
 )
 _DAY = r"\d\d?(?:st|nd|rd|th|-?го|-?ші|-?шы)?"
 DATE = (
-    rf"(?i:\d{{4}}[ -]жыл\w*+ {_DAY}[ -]{_MONTH}|{_DAY}(?: of |[ ./-])?{_MONTH}(?:[.,]{{0,2}}[ /-]?'?(?:\d{{4}}|\d\d))?"
-    rf"|{_MONTH}\.? (?:the )?{_DAY}(?:,? \d{{4}})?|\d{{4}}[ -]{_MONTH}[ -]\d\d?"
+    rf"(?i:\d{{4}}[ -]жыл\w*+ {_DAY}[ -]{_MONTH}|{_DAY}(?: of |[ ./-])?{_MONTH}(?:[.,]{{0,2}}[ /-]?'?"
+    rf"(?:\d{{4}}|\d\d))?|{_MONTH}\.? (?:the )?{_DAY}(?:,? \d{{4}})?|\d{{4}}[ -]{_MONTH}[ -]\d\d?"
     r"|\d{1,4}(?P<by>[./ -]) ?\d\d?(?P=by) ?\d{1,4}|(?:19|20)\d{6}|\d{4}(?:19|20)\d\d|\d\d/\d\d)(?!\d)"
 )
 _DOCUMENT = (
@@ -68,29 +69,38 @@ _NEXT_TURN = (
     rf"[.?!:]?\s?['{Q}][\s,\]}}\[{{]{{1,60}}+"
     rf"(?:['{Q}](?:role|type|parts|content|text|user|human|assistant)['{Q}][\s:,\[{{]{{1,30}}+){{1,9}}['{Q}]"
 )
-_GAP = (
-    rf"(?:{_NEXT_TURN}|[^\d{Q}]){{0,48}}?[{Q}]?"
+_GAP = rf"(?:[^\d{Q}]{{0,48}}?{_NEXT_TURN})??[^\d{Q}]{{0,48}}?[{Q}]??"
+_AND = r"(?:[,;/] ?| (?:or|and|или|и|немесе|және) )"
+_LEADS_TO_VALUE = (
+    r"(?i)(?:[:#№=—/-]|\b(?:is|was|or|and|или|и|немесе|it['’]?s|to|at|on|number|no|nr|номер\w*|нөмір\w*"
+    r"|это|ім|ым))\W*\Z"
 )
 _LEAVES_TOPIC = (
-    r"(?i)\w{4}[.!] +\w+ \w+ |\n.*\w.*\n|\b(?:balance|amount|total|order|invoice|ticket|limit|expir\w+|issued|since"
-    r"|valid|until|charged|error|баланс\w*|сумм\w+|заказ\w*|выдан\w*|оплат\w+|фактур\w+)\b"
+    r"(?i)\w{4}[.!] +\w+ \w+ |\n.*\w.*\n|\b(?:balance|amount|total|order|invoice|ticket|limit|expir\w+"
+    r"|issued|since|valid|until|charged|error|баланс\w*|сумм\w+|заказ\w*|выдан\w*|оплат\w+|фактур\w+)\b"
 )
-_NO_NUMBER = r"(?:19|20)\d\d[-./]\d\d?[-./]\d\d?.*|\d\d?[-./]\d\d?[-./](?:19|20)\d\d.*|\d+\.\d+|(?:19|20)\d\d(?: ?- ?(?:19|20)\d\d)?|\d{1,3}(?: \d{3})* 000"
+_NO_NUMBER = (
+    r"(?:19|20)\d\d[-./]\d\d?[-./]\d\d?.*|\d\d?[-./]\d\d?[-./](?:19|20)\d\d.*|\d+\.\d+|(?:19"
+    r"|20)\d\d(?: ?- ?(?:19|20)\d\d)?|\d{1,3}(?: \d{3})* 000|[1-9]\d{1,3}0000?"
+)
 _SAID = (
-    rf"(?i)(?P<gap>(?:{_NEXT_TURN})|(?: (?!is\b|was\b)[^\W\d]{{1,24}}){{0,5}}?"
+    rf"(?i)(?P<gap>(?:{_NEXT_TURN})|(?:,? (?!is\b|was\b)[^\W\d]{{1,24}}){{0,5}}?,?"
     r"(?P<verb> (?:is|was|to|это|теперь|на|будет)(?: now| still| just)?:?| ?[:=—]| -) {1,3}| )"
-    rf"(?:['`«“{Q}](?P<quoted>[^\s,:}}\]'`»”{Q}][^\n'`»”{Q}]{{2,99}})['`»”{Q}]|(?P<word>[^\s'`«“{Q}]{{4,200}}+))"
+    rf"(?:['`«“{Q}](?P<quoted>[^\s,:)}}\]'`»”{Q}][^\n'`»”{Q}]{{2,99}})['`»”{Q}]"
+    rf"|(?P<word>[^\s'`«“{Q}]{{4,200}}+))"
 )
 _NAMED_AFTER = (
     r"(?i)(?:г\. ?р\.|года? рождения|туған|туылған|туылдым|дүниеге кел|нөмірлі|нөміріне|шотына|картасына"
     r"|is my |[( -](?:mobile|cell|home|work|office|fax)\b)"
 )
 _KIND_AFTER = {
-    "BIRTH_DATE": r"(?: ?г\.?| жылы| күні)? ?(?:г\. ?р\.|года? рождения|(?:\w+ ){0,4}(?:ту[ғы]|дүниеге)|is my (?:birth|dob|date of b))",
+    "BIRTH_DATE": r"(?: ?г\.?| жылы| күні)? ?(?:г\. ?р\.|года? рождения|(?:\w+ ){0,4}(?:ту[ғы]|дүниеге)"
+    r"|is my (?:birth|dob|date of b))",
     "PASSPORT": r" (?:нөмірлі (?:паспорт|төлқұжат)|is my passport)",
     "ACCOUNT": r" (?:нөмірлі шот|шотына|is my (?:bank )?account)",
     "CARD": r" (?:(?:нөмірлі )?карта|is my (?:\w+ )?card)",
-    "PHONE": r" (?:нөміріне|is my (?:\w+ )?(?:number|phone))|[ (-]{1,3}(?:mobile|cell|home|work|office|fax)\b(?!:| \w)",
+    "PHONE": r" (?:нөміріне|is my (?:\w+ )?(?:number|phone))|[ (-]{1,3}(?:mobile|cell|home|work|office"
+    r"|fax)\b(?!:| \w)",
 }
 
 
@@ -105,13 +115,13 @@ def find_cued(text: Text) -> Iterator[Finding]:
     plain = text.plain
     if len(plain) < 7:
         return
-    for start, end in spans(_CUES, plain, longest=True):
+    for start, end in text.spans(_CUES, longest=True):
         kind = None if plain[end : end + 1].isalpha() else _kind_of(plain[start:end])
         if kind in NUMBERS:
             yield from _numbers_after(text, end, kind)
         elif kind:
             yield from _secret_after(text, end, kind)
-    for start, _ in spans(_NAMED_AFTER, plain):
+    for start, _ in text.spans(_NAMED_AFTER):
         yield from _number_before(text, start)
 
 
@@ -123,23 +133,31 @@ def _kind_of(cue: str) -> str | None:
 
 def _numbers_after(text: Text, position: int, kind: str) -> Iterator[Finding]:
     plain = text.plain
-    shape, fewest, most = NUMBERS[kind]
-    if not regex(r"\d").search(plain, position, position + 160) or regex("_[a-z]").match(plain, position):
+    if not regex(r"\d").search(plain, position, position + 160) or regex(
+        "_[a-z0-9]" if kind == "PHONE" else "_[a-z]"
+    ).match(plain, position):
         return
-    gap = _GAP
-    while match := regex(rf"{gap}(?<![A-Za-z0-9])(?P<value>{shape})(?![A-Za-z0-9]|-[a-z0-9]|:\d)").match(plain, position):
-        start, end = match.span("value")
-        between = plain[position:start]
-        if regex(rf"(?<!\w)[{Q}]\Z|^[^{Q}]*\Z|(?s:{_NEXT_TURN})").search(between) is None:
-            return
-        is_id = is_id_or_measure(text, start, end) and not regex(r"(?i)\W*(?:id|code|number|no)?\W*(?:is )?").fullmatch(between)
-        loose = kind == "PIN" and len(between) > 16 and not regex(_NEXT_TURN).search(between)
-        if is_id or loose or regex(_LEAVES_TOPIC).search(between) or not fewest <= len(digits_of(match["value"])) <= most:
-            return
-        if kind not in ("BIRTH_DATE", "PIN", "SSN") and regex(_NO_NUMBER).fullmatch(match["value"]):
-            return
-        yield Finding(start, end, "SECRET" if kind == "PIN" else kind, by_context=True)
-        position, gap = end, r"(?:[,;/] ?| (?:or|and|или|и|немесе|және) )"
+    value = rf"(?<![A-Za-z0-9])(?P<value>{NUMBERS[kind][0]})(?![A-Za-z0-9]|-[a-z0-9]|:\d)"
+    match = regex(_GAP + value).match(plain, position)
+    while match and _is_what_was_named(text, match, kind):
+        yield Finding(match.start("value"), match.end(), "SECRET" if kind == "PIN" else kind, by_context=True)
+        match = regex(_AND + value).match(plain, match.end())
+
+
+def _is_what_was_named(text: Text, match: re.Match[str], kind: str) -> bool:
+    value, (_, fewest, most) = match["value"], NUMBERS[kind]
+    between = regex(_NEXT_TURN).sub(":", text.plain[match.start() : match.start("value")])
+    if not fewest <= len(digits_of(value)) <= most or regex(_LEAVES_TOPIC).search(between):
+        return False
+    if kind == "BIRTH_DATE":
+        return True
+    if regex(_NO_NUMBER).fullmatch(value) or regex(UNIT).match(text.plain, match.end()):
+        return False
+    if regex(r"(?i)\W*(?:id|code)?\W*(?:is )?").fullmatch(between):
+        return True
+    # A few plain digits far from the cue could count anything.
+    distinctive = not value.isdecimal() or len(value) > 9 or regex(_LEADS_TO_VALUE).search(between)
+    return bool(distinctive) and not is_id_or_measure(text, *match.span("value"))
 
 
 def _number_before(text: Text, position: int) -> Iterator[Finding]:
@@ -151,7 +169,7 @@ def _number_before(text: Text, position: int) -> Iterator[Finding]:
             for match in pattern.finditer(text.plain, start, position + 30):
                 is_date = kind != "BIRTH_DATE" and regex(_NO_NUMBER).fullmatch(match["value"])
                 if len(digits_of(match["value"])) >= fewest and not is_date:
-                    yield Finding(*match.span("value"), kind, by_context=True)
+                    yield Finding(match.start(), match.end("value"), kind, by_context=True)
 
 
 def _secret_after(text: Text, position: int, kind: str) -> Iterator[Finding]:
@@ -178,12 +196,15 @@ def _is_password(value: str, said: re.Match[str]) -> bool:
     verb = (said["verb"] or "").strip()
     if said["quoted"]:
         return bool(verb) or said["gap"] == " "
+    if not verb and said["gap"] == " " and value.isascii() and not said.string[said.start() - 1].isascii():
+        return True  # Latin letters right after a Russian or Kazakh cue
     if not verb or not value.replace("-", "").replace("_", "").rstrip("!").isalpha():
         return False
     ends_sentence = regex(rf"[.,;]|\Z|[\n{Q}]").match(said.string, said.start("word") + len(value))
-    describes = regex(
-        r"(?i)\w+(?:ed|ing|ble|ly|ive|ory|al)|wrong|(?:in)?(?:correct|valid|secure)|weak|strong|empty|blank|safe|null"
-        r"|none|short|long|fine|good|same|reset|set|lost|hidden|unknown|here|there|below|above|this|that|gone|okay"
+    describes = len(value) < 4 or regex(
+        r"(?i)\w+(?:ed|ing|ble|ly|ive|ory|al)|wrong|(?:in)?(?:correct|valid|secure)|weak|strong|empty"
+        r"|blank|safe|null|none|short|long|fine|good|same|reset|set|lost|hidden|unknown|here|there|below"
+        r"|above|this|that|gone|okay"
     ).fullmatch(value.rstrip("!"))
     stated = verb.startswith("is") and said["gap"].strip() == verb and ends_sentence
     return not describes and bool(stated or not is_ordinary(value.rstrip("!")))

@@ -65,14 +65,14 @@ class Masker:
     def _team_findings(self, text: Text) -> Iterator[Finding]:
         plain = regex(f"[{Q}]").sub('"', text.plain) if self.policy.patterns else ""
         for kind, pattern in sorted(self.policy.patterns.items()):
-            for start, end in spans(pattern, plain):
+            for start, end in spans(pattern, plain.encode()):
                 # Quotes, and the punctuation between two JSON strings, stay.
-                for part in regex(r'[^"]+').finditer(plain, max(start, 0), max(end, 0)):
+                for part in regex(r'[^"]+').finditer(plain, start, end):
                     if not regex(r"[\s,:\[\]{}]*").fullmatch(part[0]):
-                        yield Finding(*part.span(), kind, by_context=True)
+                        yield Finding(part.start(), part.end(), kind, by_context=True)
 
     def without_kept(self, text: Text, found: list[Finding]) -> list[Finding]:
-        kept = list(spans(self._kept, text.plain, longest=True)) if self.policy.keep_values and found else []
+        kept = list(text.spans(self._kept, longest=True)) if self.policy.keep_values and found else []
         if "<" in text.plain and found:
             kept = sorted([*kept, *(match.span() for match in regex(_PLACEHOLDER).finditer(text.plain))])
 
@@ -108,7 +108,9 @@ class Scope:
             done = max(done, read.in_source(end))
         masked = "".join([*pieces, text[done:]])
         if text.lstrip()[:1] in '{["' and not _is_json(masked) and _is_json(text):
-            raise MaskingError("Masking would break this JSON. Check that the policy's patterns match values only.")
+            raise MaskingError(
+                "Masking would break this JSON. Check that the policy's patterns match values only."
+            )
         return masked
 
     def mask_value(self, value: Any) -> Any:
@@ -120,7 +122,9 @@ class Scope:
             masked = self.mask(text)
             return _restored(value, json.loads(masked, object_pairs_hook=tuple)[0])
         except (RecursionError, TypeError, ValueError):
-            raise MaskingError("The value is nested too deeply or is not JSON, and cannot be masked.") from None
+            raise MaskingError(
+                "The value is nested too deeply or is not JSON, and cannot be masked."
+            ) from None
 
     def find(self, text: str) -> list[Finding]:
         """Where `mask` would replace."""
@@ -146,7 +150,7 @@ class Scope:
         word = regex(_TOKEN).search(value)
         # A short number or word would be met by chance.
         shortest = 6 if not regex(r"[^\W\d]").search(value) else 2 if not value.isascii() else 4
-        if word and shortest <= len(value) <= MAX_REMEMBERED_LENGTH and kind != "ATTACHMENT":
+        if word and word.start() < 8 and shortest <= len(value) <= MAX_REMEMBERED_LENGTH:
             self._values.setdefault(value.lower(), kind)
             self._extents[word[0].lower()].add((word.start(), len(value)))
 
@@ -166,7 +170,9 @@ class Scope:
     def _replacement(self, text: Text, finding: Finding) -> tuple[int, int, str]:
         start, end, kind, _ = finding
         self.counts[kind] += 1
-        placeholder = f"<{DROPPED}>" if kind == DROPPED else self._placeholder(kind, text.original(start, end))
+        placeholder = (
+            f"<{DROPPED}>" if kind == DROPPED else self._placeholder(kind, text.original(start, end))
+        )
         bare = _bare_value(text, finding)
         if bare is None:
             return start, end, placeholder
@@ -217,7 +223,7 @@ def _merged(found: Iterable[Finding]) -> list[Finding]:
 
 
 def _bare_value(text: Text, finding: Finding) -> tuple[int, int, int] | None:
-    """If the finding is JSON outside of quotes, such as a number: its whole extent, and its depth in strings."""
+    """For JSON outside of quotes, such as a number: its whole extent, and its depth in strings."""
     plain, start, end = text.plain, finding.start, finding.end
     if finding.kind != DROPPED:
         if not regex(r"[\d.eE+-]+").fullmatch(plain, start, end):

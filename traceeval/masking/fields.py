@@ -12,27 +12,31 @@ from traceeval.masking.text import CLOSING_QUOTE, QUOTES, Finding, Q, Text, rege
 DROPPED = "DROPPED"
 
 _ROLE = (
-    "customer|client|patient|person|contact|employee|passenger|guest|applicant|candidate|student|recipient|sender"
-    "|owner|holder|beneficiary|payee|payer|buyer|author|spouse|mother|father|doctor|driver|member|tenant|signer"
+    "customer|client|patient|person|contact|employee|passenger|guest|applicant|candidate|student"
+    "|recipient|sender|owner|holder|beneficiary|payee|payer|buyer|author|spouse|mother|father|doctor"
+    "|driver|member|tenant|signer"
 )
 _NUMBERED = r"(?: (?:number|num|no|nr|id|series|home|work|номер\w*|нөмір\w*|личности|клиента))*"
 # How a key ends, in small letters and with spaces between its words. The first match decides.
-_KEYS = {
-    None: r"(?:page|next|continuation|cursor|eos|bos|pad|stop|first|per|sync|idempotency|cache|partition|sort|primary"
-    r"|foreign|public|object|s3|row|routing|service) (?:token|key|account)"
-    r"|(?:ip|ipv\d|e ?mail|mac|server|host|remote|local|peer|web|wallet|contract|memory|listen|bind|base) addr\w*"
-    r"|(?:has|is|use|require|requires|show) \w+|(?:tool|function|model|api|llm) call|call(?: id)?|desk|cc",
+_KEYS: dict[str | None, str] = {
+    None: r"(?:page|next|continuation|cursor|eos|bos|pad|stop|first|per|sync|idempotency|cache|partition"
+    r"|sort|primary|foreign|public|object|s3|row|routing|service) (?:token|key|account)|(?:ip|ipv\d"
+    r"|e ?mail|mac|server|host|remote|local|peer|web|wallet|contract|memory|listen|bind"
+    r"|base) addr\w*|(?:has|is|use|require|requires|show) \w+|(?:tool|function|model|api|llm) call"
+    r"|call(?: id)?|desk|cc",
     "HEADER": "authorization|cookies?",
-    "PASSWORD": rf"(?:{WORDS['PASSWORD']}|[a-z]*passwords?|pw|(?:db|user|smtp|admin|ssh|mail|redis) pass|secret"
+    "PASSWORD": rf"(?:{WORDS['PASSWORD']}|[a-z]*passwords?|pw|(?:db|user|smtp|admin|ssh|mail|redis) pass"
+    r"|secret"
     r"|(?:api|access|secret|private|signing|encryption|license|account|subscription|master|app) ?keys?"
     r"|(?:access|refresh|id|auth|api|bearer|session|bot|csrf|oauth|security) ?token|security answer|mnemonic"
     r"|(?:seed|recovery) phrase|api ключ)(?: (?:hash|value|confirm|confirmation|again))?",
     "PIN": WORDS["PIN"],
     "TOKEN": r"token|auth|credentials?|pass|jwt|sig|signature|jsessionid|phpsessid|токен",
     "KEY": "key|ключ|кілт",
-    "PERSON": rf"(?:first|last|full|middle|given|family|maiden|nick|legal|real|billing|{_ROLE}) ?names?|[fl]name"
-    r"|surname|forename|patronymic|(?:card|account) ?holder|name on card|fio|фио|ф и о|(?:фамилия|отчество)(?: \w+)?"
-    r"|имя (?:клиента|получателя)|аты жөні|тегі|әкесінің аты",
+    "PERSON": rf"(?:first|last|full|middle|given|family|maiden|nick|legal|real|billing|{_ROLE}) ?names?"
+    r"|[fl]name"
+    r"|surname|forename|patronymic|(?:card|account) ?holder|name on card|fio|фио|ф и о|(?:фамилия"
+    r"|отчество)(?: \w+)?|имя (?:клиента|получателя)|аты жөні|тегі|әкесінің аты",
     "PEOPLE": rf"(?:{_ROLE}|user|profile)s?|^names?",
     "STREET": r"street(?: (?:name|address))?|address line|house (?:number|no)|улица|көше(?:сі)?",
     "POSTCODE": r"zip(?: ?code)?|post(?:al)? ?code|почтовый индекс",
@@ -59,17 +63,25 @@ _PARTS = (
 _ADDRESS_PARTS = r"lines?|city|town|house|building|apartment|apt|flat|unit|suite|number|город|дом|квартира"
 
 _KEY_BACKWARDS = (
-    rf"[:=>](?=[ \t*]{{0,3}}+\]?(['{Q}]?\d?\.?[^\W\d][\w.'’/-]{{0,60}}+(?: [^\W\d][\w.'’/-]{{0,20}}+){{0,3}}+<?))"
+    rf"[:=>](?=[ \t*]{{0,3}}+\]?(['{Q}]?\d?\.?[^\W\d][\w.'’/-]{{0,60}}+"
+    r"(?: [^\W\d][\w.'’/-]{0,20}+){0,3}+<?))"
 )
-_NAMED_BY_SIBLING = rf"(?:name|key|field|label|type)['{Q}]?[:=] ?['{Q}]([\w .-]{{2,60}})['{Q}],?\s*['{Q}]?[Vv]alue['{Q}]? ?\Z"
+_NAMED_BY_SIBLING = (
+    rf"(?:name|key|field|label|type)['{Q}]?[:=] ?['{Q}]([\w .-]{{2,60}})['{Q}],?\s*['{Q}]?[Vv]alue['{Q}]? ?\Z"
+)
 _ITEM = rf"\s*+(?:[\[\]{{}}(),:]|['{Q}]|[^\s\[\]{{}}(),:'{Q}]++)"
 _NOTHING = r"(?i)null|none|nil|true|false|undefined|nan|n/?a|unknown|redacted|required|optional|str|string|"
-_PROSE = r"(?i)the|your|must|should|please|enter|not|an?|at|is|if|we|i|it|this|yes|no|int|bool|bytes|any|secretstr|varchar|text|не|введите"
+_PROSE = (
+    r"(?i)the|your|must|should|please|enter|not|an?|at|is|if|we|i|it|this|yes|no|int|bool|bytes|any"
+    r"|secretstr|varchar|text|не|введите"
+)
 _NAME = r"[^\W\d_][\w'’.-]{0,40}+"
 _UNQUOTED = {
     "HEADER": rf"[^\r\n'{Q}]*+",
     "PERSON": rf"{_NAME}(?:[ +](?![a-zа-я]{{4}}|and\b|is\b|и\b){_NAME}(?![:=])){{0,3}}",
-    **dict.fromkeys(("ADDRESS", "STREET"), rf"(?:(?!\. [A-ZА-Я]\w* [a-zа-я]|,? \w+[:=])[^\r\n|;&<{{}}{Q}]){{1,160}}+"),
+    **dict.fromkeys(
+        ("ADDRESS", "STREET"), rf"(?:(?!\. [A-ZА-Я]\w* [a-zа-я]|,? \w+[:=])[^\r\n|;&<{{}}{Q}]){{1,160}}+"
+    ),
     "POSTCODE": r"[A-Z]{0,2}\d[A-Z\d]{0,6}(?:[ -]\d[A-Z\d]{2,3})?",
     DROPPED: rf"[^\r\n{Q}]*+",
     **{kind: shape for kind, (shape, _, _) in NUMBERS.items()},
@@ -119,13 +131,23 @@ class Fields:
             if label == "VALUE":
                 sibling = regex(_NAMED_BY_SIBLING).search(text.before(position - 1, 120))
                 label = (sibling and self.label(sibling[1])) or ""
-            if not label or position < read_until.get(quote + label, 0) or (plain[position - 1] == ">") != in_tag:
+            if (
+                not label
+                or position < read_until.get(quote + label, 0)
+                or (plain[position - 1] == ">") != in_tag
+            ):
                 continue
-            start = _match_end(r"[=>]?[ \t*]{0,40}+(?:[bfru](?=['" + Q + "]))?" if not quote else r">?\s*+", plain, position)
+            start = _match_end(
+                r"[=>]?[ \t*`]{0,40}+(?:[bfru](?=['" + Q + "]))?" if not quote else r">?\s*+", plain, position
+            )
             if in_tag:
-                end = _match_end(rf"[^<{Q}]*+" if label != DROPPED else rf"(?:(?!</)[^{Q}])*+", plain, position)
+                end = _match_end(
+                    rf"[^<{Q}]*+" if label != DROPPED else rf"(?:(?!</)[^{Q}])*+", plain, position
+                )
                 found: Iterable[Finding] = _checked(plain, position, end, label, quoted=True)
-            elif plain[start : start + 1] in ("[", "{") and (quote or plain[start + 1 : start + 2] in "'" + QUOTES):
+            elif plain[start : start + 1] in ("[", "{") and (
+                quote or plain[start + 1 : start + 2] in "'" + QUOTES
+            ):
                 if position < read_until.get(quote, 0) and label != DROPPED:
                     continue
                 found, end = self._container(plain, start, quote, label)
@@ -184,15 +206,19 @@ class Fields:
     def _tables(self, text: Text) -> Iterator[Finding]:
         """CSV and Markdown tables, whose header names the columns."""
         plain, size, read_until = text.plain, len(text.plain), 0
-        headers = regex(rf"\n\r?([\w .|,;\t/-]{{5,400}}+)(?![^\n{Q}])").finditer(text.backwards)
+        headers = regex(rf"\n\r?([\w ./-]{{0,60}}+[|,;\t][\w .|,;\t/-]{{1,2000}}+)(?![^\n{Q}])").finditer(
+            text.backwards
+        )
         for position, header in reversed([(size - match.start(), match[1][::-1]) for match in headers]):
             separator = max("|\t;,", key=header.count)
-            if position <= read_until or separator not in header or ", " in header:
+            if position <= read_until or ", " in header:
                 continue
-            labels = [self.label(name.strip()) if len(name) < 60 else None for name in header.split(separator)]
+            labels = [
+                self.label(name.strip()) if len(name) < 60 else None for name in header.split(separator)
+            ]
             cell = regex(rf" *+(?:([{Q}])([^\n{Q}]*+)\1|([^\r\n{separator}{Q}]*+))([{separator}]|\r?\n)?")
             while any(labels):
-                row = []
+                row: list[re.Match[str]] = []
                 while len(row) < len(labels) and (match := cell.match(plain, position)):
                     row.append(match)
                     position = match.end()
@@ -223,7 +249,9 @@ def _scalar(text: Text, start: int, quote: str, label: str) -> tuple[Iterable[Fi
     plain = text.plain
     first = plain[start : start + 1]
     if first and first in "'" + QUOTES:
-        if first != quote and (regex(CLOSING_QUOTE).match(plain, start) or regex(r".(?:\)\W| [+%] |\n)").match(plain, start)):
+        if first != quote and (
+            regex(CLOSING_QUOTE).match(plain, start) or regex(r".(?:\)\W| [+%] |\n)").match(plain, start)
+        ):
             return (), start
         end = _string_end(plain, start)
         return _checked(plain, start + 1, end, label, quoted=True), end
@@ -238,8 +266,10 @@ def _scalar(text: Text, start: int, quote: str, label: str) -> tuple[Iterable[Fi
     value = plain[start:end].rstrip(" .,")
     if regex(r"[(\[{]").search(value) is None:
         value = value.rstrip(")]}")
-    is_code = regex(r"[A-Za-z_][\w.]*[(\[].*|(?:self|this|os|args|config|settings|process|req\w*|user)\.[\w.]+|[a-z_]*"
-                    r"(?:key|token|password|secret|name)|[A-Z_]*_(?:KEY|TOKEN|PASSWORD|SECRET)").fullmatch(value)
+    is_code = regex(
+        r"[A-Za-z_][\w.]*[(\[].*|(?:self|this|os|args|config|settings|process|req\w*|user)\.[\w.]+|[a-z_]*"
+        r"(?:key|token|password|secret|name)|[A-Z_]*_(?:KEY|TOKEN|PASSWORD|SECRET)"
+    ).fullmatch(value)
     if label != DROPPED and (is_code or regex(_PROSE).fullmatch(value) or regex(r"\w").match(plain, end)):
         return (), end
     in_query = label == "KEY" and regex(r"[?&]key=\Z").search(text.before(start, 5))
@@ -253,7 +283,9 @@ def _checked(plain: str, start: int, end: int, label: str, quoted: bool) -> Iter
     if label == DROPPED:
         if value:
             yield Finding(start, end, DROPPED)
-    elif not regex(_NOTHING).fullmatch(value) and not STAND_IN.fullmatch(value) and _fits(label, value, quoted):
+    elif (
+        not regex(_NOTHING).fullmatch(value) and not STAND_IN.fullmatch(value) and _fits(label, value, quoted)
+    ):
         yield Finding(start, end, _KIND.get(label, label), by_context=label != "ADDRESS_PART")
 
 
@@ -262,15 +294,23 @@ def _fits(label: str, value: str, quoted: bool) -> bool:
     if label == "PASSWORD":
         return not regex(r"/\w+/\S*|\W*").fullmatch(value)
     if label == "HEADER":
-        return bool(regex(r"[\w.-]+=").match(value)) or (len(value) > 5 and (looks_random(value, 6) or (quoted and " " not in value)))
+        return bool(regex(r"[\w.-]+=").match(value)) or (
+            len(value) > 5 and (looks_random(value, 6) or (quoted and " " not in value))
+        )
     if label == "TOKEN":
         return looks_random(value, 6) or bool(regex(r"[A-Za-z0-9-]{16,}").fullmatch(value))
     if label == "KEY":
-        return looks_random(value, 16) and bool(regex(r"(?=.*[A-Z])(?=.*[a-z])[A-Za-z0-9+=]+").fullmatch(value))
+        return looks_random(value, 16) and bool(
+            regex(r"(?=.*[A-Z])(?=.*[a-z])[A-Za-z0-9+=]+").fullmatch(value)
+        )
     if label == "DATA":
-        return bool(regex(r"[\w+/-]{22,}=*").fullmatch(value)) and looks_encoded(value) and not value.isupper()
+        return (
+            bool(regex(r"[\w+/-]{22,}=*").fullmatch(value)) and looks_encoded(value) and not value.isupper()
+        )
     if label == "PERSON":
-        return len(value) < 100 and bool(regex(r"[^\W\d_](?:[^\W\d_]|[ ,.'’+\u0300-\u036f-])*").fullmatch(value))
+        return len(value) < 100 and bool(
+            regex(r"[^\W\d_](?:[^\W\d_]|[ ,.'’+\u0300-\u036f-])*").fullmatch(value)
+        )
     if label == "PEOPLE":
         return False  # only its members; the rules for names take such a key as a hint
     if label == "EMAIL":
@@ -278,7 +318,9 @@ def _fits(label: str, value: str, quoted: bool) -> bool:
     if len(value) > 300:
         return False
     if label == "ADDRESS":
-        worded = regex(r"[^\W\d][ ,+]|[ ,+][^\W\d]").search(value) and not regex(r"://|@|0x|\d\.\d+\.").search(value)
+        worded = regex(r"[^\W\d][ ,+]|[ ,+][^\W\d]").search(value) and not regex(
+            r"://|@|0x|\d\.\d+\."
+        ).search(value)
         return bool(worded and (regex(r"\d").search(value) or (quoted and "," in value)))
     if label in ("STREET", "ADDRESS_PART"):
         return quoted or not value.islower()
@@ -290,5 +332,9 @@ def _fits(label: str, value: str, quoted: bool) -> bool:
     _, fewest, most = NUMBERS[label]
     if label == "PIN":
         return bool(regex(r"\d{3,8}").fullmatch(value))
-    is_other = regex(r"[a-z]{4}|^\d+\.\d\d?\Z|^\d{4}-\d\d-\d\d|-\w{4}-\w{4}-\w{4}-\w{12}", re.ASCII).search(value)
-    return min(fewest, 5 if label != "CARD" else 12) - (label == "PHONE") <= count <= most + 10 and not is_other
+    is_other = regex(r"[a-z]{4}|^\d+\.\d\d?\Z|^\d{4}-\d\d-\d\d|-\w{4}-\w{4}-\w{4}-\w{12}", re.ASCII).search(
+        value
+    )
+    return (
+        min(fewest, 5 if label != "CARD" else 12) - (label == "PHONE") <= count <= most + 10 and not is_other
+    )

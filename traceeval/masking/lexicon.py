@@ -20,23 +20,33 @@ from traceeval.masking.text import regex
 WORD_LIST = Path(__file__).parent / "data" / "names.marisa"
 MAX_WORD_LENGTH = 32
 
+MODEL_FAMILIES = (
+    "mistral mixtral devstral magistral voxtral codestral ministral pixtral gemini llama qwen grok gpt glm "
+    "sonnet haiku opus deepseek titan jamba olmo"
+)
 # Models and tools that share a name with people. Next to a name, or after "Mr", the first group still counts.
 _CORRECTIONS = {
-    "g": "claude gemma kimi nova ada alexa siri cortana ruby maven aurora athena luna "
-    "ray sora hermes phoenix terra ernie bert elmo dolly rosetta tesla mercedes",
-    "A": "julia cassandra travis jordan charlotte адам азамат назар арман света любовь вера надежда роман слава лилия роза",
-    "p": "алматы астана астане астану астаны семей тараз орал ақтау актау ақтөбе атырау ростов саратов тамбов",
-    "f": "jenkins jaeger kafka django watson darwin newton pascal haskell euler gauss bayes markov fourier turing "
+    "g": "jenkins darwin newton pascal claude gemma kimi nova ada alexa siri cortana ruby maven aurora "
+    "athena luna ray sora hermes phoenix terra ernie bert elmo dolly rosetta tesla mercedes",
+    "F": "doe",
+    "B": "пак цой тен",
+    "c": "шот",
+    "A": "julia cassandra travis jordan charlotte адам азамат назар арман света любовь вера надежда "
+    "роман слава лилия роза",
+    "p": "алматы астана астане астану астаны семей тараз орал ақтау актау ақтөбе атырау ростов саратов "
+    "тамбов",
+    "f": "jaeger kafka django haskell euler gauss bayes markov fourier turing "
     "poisson fibonacci boole dijkstra levenshtein luhn celery sentry loki davinci curie babbage cohere "
-    "call key aya jina agno mastra mongo jupyter vega altair babel argo deno zulip modin len iana gradio milvus weaviate qdrant scala laravel camunda",
-    "s": "mistral mixtral gemini llama qwen grok groq ollama sonnet haiku opus anthropic openai anyscale bedrock "
-    "langchain langfuse langgraph pydantic istio grafana prometheus kubernetes redis nginx numpy pandas jinja jira "
-    "kibana keras ansible deepseek perplexity voyage titan jamba cerebras kaspi halyk json yaml lorem ipsum hi hey "
-    "ok okay dear thanks mr mrs ms dr prof sir madam miss the a an i is in on to do so no my me we us or of at as "
-    "be by if it up am has was are and for not you your our his her from this that please hello yes "
-    "monday tuesday wednesday thursday friday saturday sunday january february september october november december "
-    "don didn doesn isn won what who why how when where can could would should he she they we but with "
-    "вы вас вам ваш ал мен сіз біз бұл ол",
+    "call key aya jina agno mastra mongo jupyter vega altair babel argo deno zulip modin len iana gradio "
+    "milvus weaviate qdrant scala laravel camunda",
+    "s": f"{MODEL_FAMILIES} groq ollama anthropic openai anyscale bedrock "
+    "langchain langfuse langgraph pydantic istio grafana prometheus kubernetes redis nginx numpy pandas "
+    "jinja jira kibana keras ansible perplexity voyage cerebras kaspi halyk json yaml lorem ipsum hi hey "
+    "ok okay dear thanks mr mrs ms dr prof sir madam miss the a an i is in on to do so no my me we us or "
+    "of at as be by if it up am has was are and for not you your our his her from this that please hello "
+    "yes monday tuesday wednesday thursday friday saturday sunday january february september october "
+    "november december what who why how when where can could would should he she they we but with вы вас "
+    "вам ваш ал мен сіз біз бұл ол",
 }
 _CORRECTED = {word: grade for grade, words in _CORRECTIONS.items() for word in words.split()}
 
@@ -45,7 +55,9 @@ _KAZAKH_ENDINGS = (
     "мен бен пен дағы дегі тағы тегі ндағы ндегі н тар тер"
 )
 _RUSSIAN_ENDINGS = "а я у ю е ы и ом ем ой ей ым"
-_ENDINGS = sorted({*_KAZAKH_ENDINGS.split(), *_RUSSIAN_ENDINGS.split()}, key=lambda ending: (len(ending), ending))
+_ENDINGS = sorted(
+    {*_KAZAKH_ENDINGS.split(), *_RUSSIAN_ENDINGS.split()}, key=lambda ending: (len(ending), ending)
+)
 _RUSSIAN_FAMILY = r"\w{3,}(?:[ое]в|енко)"
 _FAMILY_ENDING = r"\w{3,}(?:[ое]ва?|[ое]вич|[ое]вна|ұлы|қызы|улы|кызы|енко|швили|дзе)"
 
@@ -110,7 +122,8 @@ def small_grade(word: str) -> str:
     listed = [_listed(stem) for stem in stems(folded)]
     if listed[0] == "c" or {"L", "G", "F", "A"}.isdisjoint(listed):
         return "c"
-    return "L" if grade(word) == "G" and next(filter(None, listed)) == "L" else grade(word)
+    only_a_name = next(filter(None, listed)) == "L" or (not listed[0] and _russian_grade(folded) == "G")
+    return "L" if grade(word) == "G" and only_a_name else grade(word)
 
 
 def is_place(words: str) -> bool:
@@ -131,12 +144,14 @@ def _by_letters(word: str) -> str:
 def _cyrillic_grade(word: str) -> str:
     listed = _listed(word).replace("L", "G")
     russian = _russian_grade(word)
-    if russian in ("F", "B", "f", "A", "g") and any(regex(_RUSSIAN_FAMILY).fullmatch(stem) for stem in stems(word)):
+    if russian in ("F", "B", "f", "A", "g") and any(
+        regex(_RUSSIAN_FAMILY).fullmatch(stem) for stem in stems(word)
+    ):
         return "B" if listed == "p" and russian == "f" and word.endswith(("е", "о")) else "F"
     if russian == "G":
-        return "g" if listed == "p" else "A" if listed == "c" else "G"
+        return "g" if listed == "p" else "A" if listed in ("c", "f", "g") else "G"
     if russian == "F":
-        return "f" if listed == "p" else "B" if listed in ("c", "f") else "F"
+        return "f" if listed == "p" else "B" if listed in ("c", "f", "g", "A") else "F"
     if russian == "c":
         return {"G": "B", "A": "B", "F": "B", "f": "f"}.get(listed, "c")
     if russian == "p":
@@ -147,12 +162,22 @@ def _cyrillic_grade(word: str) -> str:
         return listed
     shorter = list(stems(word))[1:]
     by_stem = [_listed(stem).replace("L", "G") for stem in shorter]
-    if any(regex(_FAMILY_ENDING).fullmatch(stem) and (len(stem) > 6 or not listed) for stem in (word, *shorter)):
+    if any(
+        regex(_FAMILY_ENDING).fullmatch(stem) and (len(stem) > 6 or not listed) for stem in (word, *shorter)
+    ):
         return "p" if "p" in by_stem else "F"
     if any(_CORRECTED.get(stem) == "p" for stem in shorter):
         return "p"
     if listed == "c" and "p" not in by_stem:
-        return "G" if "G" in by_stem and len(word) > 6 else "A" if "A" in by_stem or "G" in by_stem else "c" if _by_letters(word) == "u" else "g"
+        return (
+            "G"
+            if "G" in by_stem and len(word) > 6
+            else "A"
+            if "A" in by_stem or "G" in by_stem
+            else "c"
+            if _by_letters(word) == "u"
+            else "g"
+        )
     for stem, found in zip(shorter, by_stem, strict=True):
         if found and found != "c" and (len(stem) > 3 or "c" not in by_stem):
             return _cyrillic_grade(stem)

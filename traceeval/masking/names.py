@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from traceeval.masking.lexicon import MAX_WORD_LENGTH, grade, is_place, small_grade, stems
+from traceeval.masking.lexicon import MAX_WORD_LENGTH, MODEL_FAMILIES, grade, is_place, small_grade, stems
 from traceeval.masking.spelling import fold, is_cyrillic
-from traceeval.masking.text import CYRILLIC, Finding, Q, Text, regex, spans
+from traceeval.masking.text import CYRILLIC, Finding, Q, Text, regex
 
 MAX_NAME_WORDS = 12
 
 _WORD = r"[^\W\d_]++(?:[\u0300-\u036f]++[^\W\d_]*+|(?<=\b[OoDd])['’][^\W\d_]{3,}+)*+"
-_PARTICLES = "van|von|der|den|de|del|della|di|da|dos|das|du|la|le|ten|ter|bin|ibn|bint|al|el|фон|ван|де|аль|әл|ибн"
+_PARTICLES = (
+    "van|von|der|den|de|del|della|di|da|dos|das|du|la|le|ten|ter|bin|ibn|bint|al|el|фон|ван|де|аль|әл|ибн"
+)
 _JOINT = rf"[ _+-]|\. ?|  | (?:(?:{_PARTICLES})[ -]){{1,2}}"
 
 _LISTED = r",? (?:and|&|и|және|[мбп]ен) |, "
@@ -18,25 +20,27 @@ _LISTED = r",? (?:and|&|и|және|[мбп]ен) |, "
 _SEPARATOR = rf"[\s:,*—'{Q}-]"
 # After these, a name follows, however it is spelled.
 _INTRODUCTIONS = (
-    r"(?:my|his|her|their|whose|first|last|full|middle|maiden|[a-z]+['’]s) (?:sur)?name(?: is| was|['’]s)|surname is"
-    r"|(?:меня|его|е[её]|тебя|вас|[а-я]+[ау]) зовут|зовут меня|мо[её] имя|моя фамилия|по имени|по фамилии|на имя|фио"
-    r"|менің атым|есімім|аты-жөні[м]?|тегім"
+    r"(?:my|his|her|their|whose|first|last|full|middle|maiden|[a-z]+['’]s) (?:sur)?name(?: is| was|['’]s)"
+    r"|surname is|(?:меня|его|е[её]|тебя|вас|[а-я]+[ау]) зовут|зовут меня|мо[её] имя|моя фамилия|по имени"
+    r"|по фамилии|на имя|фио|менің атым|есімім|аты-жөні[м]?|тегім"
 )
 _TITLES = (
-    r"mrs?\.?|ms\.?|mx\.?|miss|dr\.?|prof\.?|professor|doctor|sir|madam|mme\.?|herr|frau|señora?|rev\.|sgt\.?|capt\."
+    r"mrs?\.?|ms\.?|mx\.?|miss|dr\.?|prof\.?|professor|mme\.?|herr|frau|señora?|rev\.|sgt\.?|capt\."
     r"|господин[ауе]?|госпож[аиеу]|г-н[ау]?|г-ж[аеи]|граждан(?:ин[ау]?|к[аеиу])|уважаем(?:ый|ая)"
 )
 # After these, a name is likely.
 _HINTS = (
-    r"dear|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|best|signed|attn|i am|i['’]m|im|this is|calls? me|named(?: him| her)?"
-    r"|called|ask|asked|tell|told|meet|met|cc|(?:written|signed|sent|reviewed|approved|directed|said|says) ?(?:by)?"
-    r"|(?:speak|spoke|speaking|talk|talked|talking) (?:to|with)|married|wife|husband|son|daughter|mother|father|mom"
-    r"|dad|brother|sister|friend|colleague|boss|uncle|aunt|cousin|child|kid|partner|neighbou?r|manager|president|ceo"
-    r"|senator|judge|officer|nurse|coach|customer|client|patient|employee|passenger|guest|applicant|candidate|student"
-    r"|recipient|sender|owner|author|assignee|contact|user|name|имя|фамилия|клиент[а-я]*|пациент[а-я]*|сотрудни[а-я]+"
-    r"|менеджер[а-я]*|получател[а-я]+|отправител[а-я]+|врач[а-я]*|коллег[а-я]|друг[ау]?|жена|муж|сын|дочь|привет"
-    r"|здравствуйте|спасибо|с уважением|это|я|аты|атым|құрметті|сәлем|азамат[а-я]*|әкімі|министрі|төрағасы"
-    r"|басшысы|директоры|президент[а-яі]*|елбасы|орынбасары|тұрғыны|маманы|өкілі"
+    r"dear|doctor|sir|madam|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|best|signed|attn|i am"
+    r"|i['’]m|im|this is|calls? me|named(?: him| her)?|called|ask|asked|tell|told|meet|met|cc|(?:written"
+    r"|signed|sent|reviewed|approved|directed|said|says) ?(?:by)?|(?:speak|spoke|speaking|talk|talked"
+    r"|talking) (?:to|with)|married|wife|husband|son|daughter|mother|father|mom|dad|brother|sister|friend"
+    r"|colleague|boss|uncle|aunt|cousin|child|kid|partner|neighbou?r|manager|president|ceo|senator|judge"
+    r"|officer|nurse|coach|customer|client|patient|employee|passenger|guest|applicant|candidate|student"
+    r"|recipient|sender|owner|author|assignee|contact|user|name|имя|фамилия|клиент[а-я]*|пациент[а-я]*"
+    r"|сотрудни[а-я]+|менеджер[а-я]*|получател[а-я]+|отправител[а-я]+|врач[а-я]*|коллег[а-я]|друг[ау]?"
+    r"|жена|муж|сын|дочь|привет|здравствуйте|спасибо|с уважением|это|я|аты|атым|құрметті|сәлем"
+    r"|азамат[а-я]*|әкімі|министрі|төрағасы|басшысы|директоры|президент[а-яі]*|елбасы|орынбасары|тұрғыны"
+    r"|маманы|өкілі"
 )
 _CUES = rf"(?i)(?:^|[^a-z{CYRILLIC}])(?:{_INTRODUCTIONS}|{_TITLES}|{_HINTS})"
 _ACTS = (
@@ -47,16 +51,19 @@ _ACTS = (
 )
 # With one of these, a name stands for a place, a firm or a thing.
 _THINGS = (
-    r"(?i)[ -](?:street|st|avenue|ave|road|rd|boulevard|blvd|square|county|city|river|valley|island|islands|airport"
-    r"|station|university|college|school|institute|hospital|museum|library|foundation|award|prize|cent(?:er|re)"
-    r"|hotel|bank|group|inc|llc|ltd|corp|corporation|company|gmbh|airlines|motors|technologies|systems|labs|api|sdk"
-    r"|theorem|algorithm|distribution|equation|transform|syndrome|disease|(?:(?P<only_place>облысы|ауданы|көшесі|даңғылы|атында)"
-    r"|қаласы|ауылы|кенті|өзені|өңірі|әуежайы|ықшамауданы|саябағы|алаңы|област[ьи]|район[аеу]?\b)\w*)\b"
+    r"(?i)[ -](?:street|st|avenue|ave|road|rd|boulevard|blvd|square|county|city|river|valley|island"
+    r"|islands|airport|station|university|college|school|institute|hospital|museum|library|foundation"
+    r"|award|prize|cent(?:er|re)|hotel|bank|group|inc|llc|ltd|corp|corporation|company|gmbh|airlines"
+    r"|motors|technologies|systems|labs|api|sdk|theorem|algorithm|distribution|equation|transform"
+    r"|syndrome|disease|(?:(?P<only_place>облысы|ауданы|көшесі|даңғылы|атында)|қаласы|ауылы|кенті|өзені"
+    r"|өңірі|әуежайы|ықшамауданы|саябағы|алаңы|област[ьи]|район[аеу]?\b)\w*)\b"
 )
 _PLACE_BEFORE = (
-    r"(?i)(?:\b(?:san|santa|saint|st\.|fort|lake|mount|port|los|las|new|north|south|east|west|the|an?|город[ае]?"
+    r"(?i)(?:\b(?:san|santa|saint|st\.|fort|lake|mount|port|los|las|new|north|south|east|west|город[ае]?"
     r"|в|сел[оае]|улиц[аеыу]|ул\.|проспект[ае]?|имени)|(?<!\d )\b(?-i:г)\.) \Z"
 )
+_MODEL_BEFORE = rf"\b(?=[A-Z])(?i:{MODEL_FAMILIES.replace(' ', '|')})(?:[ -]?[\d.]+)? \Z"
+_HOME = r"(?i)(?:(?:home|users?|people)[/\\]|\s@|^@)\Z"
 _FILE = r"[\w .-]{0,60}\.(?:pdf|docx?|xlsx?|pptx?|jpe?g|png|heic|csv|txt|zip|vcf|eml|mp[34]|wav)\b"
 
 # How much a word speaks for a name of several words, as the first and as a later one.
@@ -77,19 +84,32 @@ class _Word:
 
 def find_names(text: Text, known: dict[str, bool]) -> Iterator[Finding]:
     """`known` holds the words of names seen before in this trace, and gains those found here."""
-    runs = list(_runs(text.plain))
+    runs = list(_runs(text))
     for at, run in enumerate(runs):
         for name in _names(text, run, {}):
-            certain = name[0].cue >= _TITLED or name[0].grade == "L" or (len(name) > 1 and name[0].grade in "GFA")
+            certain = (
+                name[0].cue >= _TITLED or name[0].grade == "L" or (len(name) > 1 and name[0].grade in "GFA")
+            )
             learn(text.plain[name[0].start : name[-1].end], known, certain)
             # What is listed with a name is likely a name.
             for other in runs[max(0, at - 1) : at + 2]:
                 left, right = (other[-1], name[0]) if other[0].start < run[0].start else (name[-1], other[0])
                 if other is not run and regex(_LISTED).fullmatch(text.plain, left.end, right.start):
-                    other[0].cue = other[0].cue or int(other[0].case == name[0].case == "Title")
+                    other[0].cue = other[0].cue or int(other[0].case == name[0].case != "small")
     for run in runs:
         for name in _names(text, run, known):
-            yield Finding(name[0].start, name[-1].end, "PERSON")
+            yield Finding(*_with_syllables(text, name[0].start, name[-1].end), "PERSON")
+
+
+def _with_syllables(text: Text, start: int, end: int) -> tuple[int, int]:
+    """Parts of East Asian names that look like small words: Ji-woo Park, Kim Min-jun, Jenny Do."""
+    left = regex(r"\b[A-Z][a-z]{1,5}-([a-z]{2,5}) \Z").search(text.before(start, 14))
+    right = regex(r"(?: [A-Z][a-z]{1,5})?-([a-z]{2,5})\b(?![.\w-]\w)").match(text.plain, end)
+    if short := regex(r" (?:An|Do|He|So|To|No|My)\b(?! [A-Z])").match(text.plain, end):
+        return start, short.end()
+    if left and grade(left[1]) not in "cs":
+        start -= len(left[0])
+    return start, right.end() if right and grade(right[1]) not in "cs" else end
 
 
 def learn(name: str, known: dict[str, bool], certain: bool) -> None:
@@ -101,10 +121,10 @@ def learn(name: str, known: dict[str, bool], certain: bool) -> None:
                     known[stem] = certain or known.get(stem, False)
 
 
-def _cues(plain: str) -> dict[int, int]:
+def _cues(text: Text) -> dict[int, int]:
     """The strength of each cue, by where the name would start."""
-    cues = {}
-    for start, end in spans(_CUES, plain, longest=True) if len(plain) > 4 else ():
+    plain, cues = text.plain, {}
+    for start, end in text.spans(_CUES, longest=True) if len(plain) > 4 else ():
         separator = regex(rf"{_SEPARATOR}{{1,12}}|=").match(plain, end)
         if not separator:
             continue
@@ -112,17 +132,17 @@ def _cues(plain: str) -> dict[int, int]:
         cue = plain[start:end]
         if regex(rf"(?i)\W?(?:{_INTRODUCTIONS})[\s:,*—'-]+[{Q}]?").fullmatch(cue):
             cues[end] = _INTRODUCED
-        elif regex(rf"(?i)\W?(?:{_TITLES}) ").fullmatch(cue) and not regex(r"\W?(?:ms|MS)\W").match(cue):
+        elif regex(rf"(?i)\W?(?:{_TITLES}) ").fullmatch(cue) and not regex(r"\W?(?:ms|MS|miss)\W").match(cue):
             cues[end] = _TITLED
         elif regex(rf"[^{Q}]*[{Q}]?|\W?\w+[{Q}]\s*:\s*[{Q}]").fullmatch(cue):
             cues[end] = _HINTED
     return cues
 
 
-def _runs(plain: str) -> Iterator[list[_Word]]:
+def _runs(text: Text) -> Iterator[list[_Word]]:
     """Neighbouring words that could be parts of a name."""
-    cues = _cues(plain)
-    joint = regex(_JOINT).fullmatch
+    plain, cues = text.plain, _cues(text)
+    joint, glued = regex(_JOINT).fullmatch, regex(r"\d|['’]t\b").match
     run: list[_Word] = []
     for match in regex(_WORD).finditer(plain):
         word, start = match[0], match.start()
@@ -130,7 +150,9 @@ def _runs(plain: str) -> Iterator[list[_Word]]:
             continue
         if word.islower():
             case, found = "small", small_grade(word)
-            follows = run and start - run[-1].end == 1 and (run[-1].case == "small" or run[-1].cue == _INTRODUCED)
+            follows = (
+                run and start - run[-1].end == 1 and (run[-1].case == "small" or run[-1].cue == _INTRODUCED)
+            )
             if found not in "LGFu" and not follows and start not in cues:
                 continue
             found = grade(word) if follows or cues.get(start) == _INTRODUCED else found
@@ -144,11 +166,17 @@ def _runs(plain: str) -> Iterator[list[_Word]]:
             case, found = "UPPER", grade(word)
         elif word[0].isupper():
             case, found = "Title", grade(word) if word[1:].islower() else _mixed_case_grade(word)
+        elif cues.get(start) == _INTRODUCED:  # a script without capitals
+            case, found = "Title", "u"
         else:
             continue
-        if found == "s" or plain[match.end() : match.end() + 1].isdigit() or plain[start - 1 : start].isdigit():
+        if found == "s" or plain[start - 1 : start].isdigit() or glued(plain, match.end()):
             continue
-        if run and (len(run) == MAX_NAME_WORDS or not joint(plain, run[-1].end, start) or _parted(plain, run[-1], case, start)):
+        if run and (
+            len(run) == MAX_NAME_WORDS
+            or not joint(plain, run[-1].end, start)
+            or _parted(plain, run[-1], case, start)
+        ):
             yield run
             run = []
         run.append(_Word(start, match.end(), word, found, case, cues.get(start, 0)))
@@ -211,13 +239,25 @@ def _is_pair(text: Text, run: list[_Word], at: int) -> bool:
         both_long = min(len(one.text), len(two.text)) > 3
         if two.grade == "I":
             return one.grade in "LG" and at + 2 < len(run) and run[at + 2].grade == "F"
-        return grades in ("LF", "LG", "LL") or (both_long and grades in ("LB", "GF", "GG", "GL", "AF", *["FF", "NF", "GN"] * (joint == " ")))
+        return grades in ("LF", "LG", "LL") or (
+            both_long and grades in ("LB", "FL", "GF", "GG", "GL", "AF", *["FF", "NF", "GN"] * (joint == " "))
+        )
     if one.grade == "I":
-        return "." in joint and two.grade in "LGFNB" + "fAu" * is_cyrillic(one.text) and not _is_abbreviation(text, one)
+        return (
+            "." in joint
+            and two.grade in "LGFNB" + "fAu" * is_cyrillic(one.text)
+            and not _is_abbreviation(text, one)
+        )
     if two.grade == "I":
         after = run[at + 2].grade if at + 2 < len(run) else "c"
         if not text.plain.startswith(".", two.end):
-            return one.grade in "AFNgu" and after in "FN" and joint == " " and two.text != "I" and not is_cyrillic(two.text)
+            return (
+                one.grade in "AFNgu"
+                and after in "FNBuf" + "cp" * (one.grade == "N")
+                and joint == " "
+                and two.text != "I"
+                and not is_cyrillic(two.text)
+            )
         if is_cyrillic(one.text):
             return after == "I" and one.grade not in "cp"
         return one.grade in "LGAFNgu" and after not in "cI"
@@ -226,7 +266,7 @@ def _is_pair(text: Text, run: list[_Word], at: int) -> bool:
     score = _AS_FIRST[one.grade] + _AS_LATER[two.grade] + (one.cue > 0)
     if "UPPER" in (one.case, two.case):
         return score >= 6 and min(len(one.text), len(two.text)) > 2 and joint != "."
-    return score >= (4 if joint[0] == " " else 6)
+    return score >= (4 if joint[0] == " " else 6) or (joint == " " and grades in ("uu", "Nf"))
 
 
 def _is_abbreviation(text: Text, initial: _Word) -> bool:
@@ -234,39 +274,51 @@ def _is_abbreviation(text: Text, initial: _Word) -> bool:
 
 
 def _stands_alone(text: Text, run: list[_Word], at: int) -> bool:
-    word, plain = run[at], text.plain
+    word, titled = run[at], run[at].case == "Title"
     if word.cue == _INTRODUCED:
-        return word.grade != "c" or (word.case == "Title" and len(word.text) > 3)
+        return word.grade != "c" or (titled and len(word.text) > 3)
     if word.cue == _TITLED:
-        return word.grade != "c" and (word.case != "small" or word.grade in "LGF")
-    if word.grade in "cIp":
+        return titled or word.grade in ("LGF" if word.case == "small" else "LGFABN")
+    if word.grade in "cIpf":
         return False
-    before, after = text.before(word.start, 24), plain[word.end : word.end + 2]
-    is_given = word.grade == "L"
-    if regex(r"(?:\w[./-]|[_@$#\\/])\Z").search(before) or regex(r"[._/-]\w|[(=_]").match(after):
-        in_path = regex(r"(?i)(?:home|users?|people)[/\\]\Z").search(before) or regex(_FILE).match(plain, word.end)
-        hyphenated = word.case == "Title" and (after[:1] == "-" or before[-1:] == "-") and word.grade in "LG"
-        return bool(hyphenated or (in_path and (is_given or (word.case == "Title" and word.grade in "GF"))))
-    if word.case != "Title":
-        return (is_given and len(word.text) > 3) or (word.cue > 0 and word.grade == "G" and len(word.text) > 3)
-    if word.grade in "LG":
+    if titled and word.grade == "L":
         return True
-    beside_word = any(run[i].grade in "cp" and not _opens_sentence(text, run[i]) for i in (at - 1, at + 1) if 0 <= i < len(run))
-    if word.grade == "F":
-        return not beside_word or is_cyrillic(word.text) or word.cue > 0
-    if word.grade == "f" or (beside_word and at + 1 < len(run)):
-        return False
+    before = text.before(word.start, 24)
+    if regex(r"(?:\w[./-]|[_@$#\\/])\Z").search(before) or regex(r"[._/-]\w|[(=_]").match(
+        text.plain, word.end
+    ):
+        in_path = regex(_HOME).search(before) or regex(_FILE).match(text.plain, word.end)
+        return bool(in_path) and word.grade in ("LGF" if titled else "L")
+    if not titled:
+        return len(word.text) > 3 and word.grade in (
+            "L" if not word.cue else "LG" if word.case == "small" else "LGF"
+        )
+    # A capital among other capitals is a heading or a product.
+    neighbours = run[max(0, at - 1) : at] + run[at + 1 : at + 2]
+    in_heading = any(other.grade in "cp" and not _opens_sentence(text, other) for other in neighbours)
+    if word.grade in "GF":
+        return word.grade == "G" or not in_heading or is_cyrillic(word.text) or word.cue > 0
+    return not (in_heading and (at + 1 < len(run) or not word.cue)) and _is_used_as_name(text, word)
+
+
+def _is_used_as_name(text: Text, word: _Word) -> bool:
+    """For a capitalised word that may or may not be one."""
+    plain, before = text.plain, text.before(word.start, 24)
     if regex(_ACTS).match(plain, word.end):
         return True
-    in_field = bool(regex(rf"[:=]\s*['{Q}]?\Z").search(before))
     if word.cue:
-        return word.grade in ("AN" if in_field else "ABNgu")
-    if beside_word or regex(r"(?:« ?|\b(?:in|near) )\Z").search(before):
+        in_field = regex(rf"[:=]\s*['{Q}]?\Z").search(before)
+        return word.grade in "AN" or not in_field
+    if word.grade in "gu" or regex(r"(?:« ?|\b(?:in|near|[Tt]he|an?) )\Z").search(before):
         return False
-    if _opens_sentence(text, word):
-        subject = regex(r", | (?:is|was|has|had|and|will|[мбп]ен|—|,) ").match(plain, word.end)
-        return word.grade in "AN" and bool(subject) and (len(word.text) > 4 or word.text.isascii())
-    return word.grade in ("ABN" if is_cyrillic(word.text) else "AN")
+    if not _opens_sentence(text, word):
+        addressed = regex(r"\b(?:with|by|from|to|that) \Z").search(before) and not regex(r" \d").match(
+            plain, word.end
+        )
+        return word.grade != "B" or is_cyrillic(word.text) or bool(addressed)
+    speaks = before[-1:] in "\n" and regex(r": [^\W\d]").match(plain, word.end)
+    is_subject = regex(r", | (?:is|was|has|had|and|will|[мбп]ен|—|,) ").match(plain, word.end)
+    return word.grade != "B" and bool(speaks or (is_subject and (len(word.text) > 4 or word.text.isascii())))
 
 
 def _opens_sentence(text: Text, word: _Word) -> bool:
@@ -284,16 +336,26 @@ def _leads(text: Text, word: _Word, name: _Word) -> bool:
         return word.grade != "c"
     if word.grade in "fpB":
         surname_first = is_cyrillic(word.text)
-        return word.grade != "p" and not name.cue and (surname_first or name.grade not in "LG") and not _opens_sentence(text, word)
+        return (
+            word.grade != "p"
+            and not name.cue
+            and (surname_first or name.grade not in "LG")
+            and not _opens_sentence(text, word)
+        )
     return word.grade != "c" and not name.cue
 
 
 def _follows(text: Text, name: _Word, word: _Word) -> bool:
     joint = text.plain[name.end : word.start]
     if word.grade == "I":
-        return word.text not in "IЯВСКОУИАA" or text.plain.startswith(".", word.end) or _before_capital(text, word)
+        return (
+            word.text not in "IЯВСКОУИАA"
+            or text.plain.startswith(".", word.end)
+            or _before_capital(text, word)
+        )
     if word.case == "small":
-        return word.grade in "LGFBN" or (name.cue == _INTRODUCED and word.grade in "uA")
+        after_given = name.grade == "L" and joint == " " and not is_cyrillic(word.text)
+        return word.grade in "LGFBN" or (word.grade in "ufA" and (after_given or name.cue == _INTRODUCED))
     if word.case == "UPPER" and name.case != "UPPER":
         return word.grade in "LGFBN" and len(word.text) > 3
     if word.grade in "cp":
@@ -317,4 +379,5 @@ def _names_a_thing(text: Text, name: list[_Word]) -> bool:
         # A person's full name is hidden even where something is named after them.
         if thing and not name[0].cue and not (at and full):
             return thing[0][1].isupper() or word.grade not in "LG" or bool(thing["only_place"])
-    return not full and bool(regex(_PLACE_BEFORE).search(text.before(name[0].start, 14)))
+    before = text.before(name[0].start, 20)
+    return not full and bool(regex(_PLACE_BEFORE).search(before) or regex(_MODEL_BEFORE).search(before))

@@ -25,7 +25,7 @@ class Policy(Document):
     version: str | None = Field(default=None, pattern=versions.NAME_PATTERN)
     """The file's name without `.yml`. Publishing writes it."""
     description: str = ""
-    patterns: dict[Annotated[str, _Upper, Field(pattern=r"^[A-Z][A-Z_]*$")], _Text] = {}
+    patterns: dict[Annotated[str, _Upper, Field(pattern=r"^[A-Z][A-Z_]*$")], _Text] = Field(default={})
     """More to mask: a kind, and an RE2 expression. If it has a group, only the first group is masked."""
     drop_fields: tuple[_Text, ...] = ()
     """Keys whose whole value is dropped, at any depth."""

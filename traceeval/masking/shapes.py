@@ -3,17 +3,24 @@
 import ipaddress
 from collections.abc import Iterator
 
-from traceeval.masking.text import Finding, Q, Text, regex, spans
+from traceeval.masking.text import Finding, Q, Text, regex
 
-_DOMAIN = r"@(?:(?:[\w-]{1,63}+\.){1,8}(?:xn--[\w-]{2,59}|[^\W\d_]{2,24})|\[?\d{1,3}(?:\.\d{1,3}){3}\]?)"
-_MAILBOX_BACKWARDS = r"[\w+-](?:[\w.%+\u0300-\u036f-]|['’](?=\w{1,3}\b)){0,127}"
+_DOMAIN = (
+    r"@(?:(?:[\w-]{1,63}+\.){1,8}(?:xn--[\w-]{2,59}|[^\W\d_\u2e80-\uffff]{2,24})"
+    r"|\[?\d{1,3}(?:\.\d{1,3}){3}\]?)"
+)
+_MAILBOX_BACKWARDS = r"[\w+-](?:(?![\u2e80-\uffff])[\w.%+\u0300-\u036f-]|['’](?=\w{1,3}\b)){0,127}"
 _NOT_MAIL = r"@[1-4]x\.\w+|@.*\.(?:py|js|ts|json|ya?ml|service)"
 _SPELLED_MAIL = (
     r"(?i)[\w.+-]+(?: ?[\[({](?:at|собака)[\])}] ?[\w-]+(?:(?:\.| ?[\[({]dot[\])}] ?| dot )[\w-]+)+"
     r"|(?: dot \w+)* at [\w-]+(?: dot [a-z]{2,6})+\b| @ [\w-]+\.(?:com|org|net|ru|kz)\b)"
 )
-_IPV6 = r"(?i)(?:[0-9a-f]{1,4}:){7}[0-9a-f]{1,4}|[0-9a-f:]*::[0-9a-f:]*(?:(?:\.[0-9]{1,3}){3})?"
+_IPV6 = (
+    r"(?i)(?:[0-9a-f]{1,4}:){6}[0-9a-f]{1,4}(?::[0-9a-f]{1,4}|(?:\.[0-9]{1,3}){3})"
+    r"|[0-9a-f:]*::[0-9a-f:]*(?:(?:\.[0-9]{1,3}){3})?"
+)
 _IBAN = r"(?:^|[^A-Za-z0-9])([A-Z]{2} ?[0-9]{2}[ -]?[A-Z0-9]{4}|[a-zA-Z]{2}[0-9]{2}[ -]?[a-zA-Z0-9]{4})"
+_NEAR_IBAN = r"[A-Z]{2}\d\d(?:(?: [A-Z0-9]{4}){3,7}(?: \d{1,3})?|[A-Z]{0,4}\d{12,28})\b"
 
 _DIGITS = r"[0-9](?<![A-Za-z0-9][0-9])(?:[ ()./-]{0,3}+[0-9]){3,}+"
 _PHONE_EXTENSION = r"(?:\ ?(?:x|ext\.?|доб\.?)\ ?\d{1,6})?"
@@ -37,25 +44,36 @@ _NUMBERS = rf"""(?x) (?<![A-Za-z0-9]) (?:
   | (?P<grouped> \d{{2,6}}(?:[ -]\d{{2,8}}){{1,4}} )
 ) (?![A-Za-z0-9])"""
 
-# What stands just before a number that is an id, a measure or a version.
-_NOT_PERSONAL = rf"""(?ix)(?:
-    (?:\b|_)(?:ids?|uuid|guid|order|invoice|ticket|tracking|trace|span|request|transaction|txn?|ref|reference|sku
-      |isbn|ean|upc|imei|serial|build|run|job|seed|hash|nonce|offset|amount|total|price|cost|balance|sum|count
-      |size|bytes|tokens|time|timestamp|ts|at_?(?=['{Q}])|created|nano|ns|ms|duration|case|part|model|code|status
-      |заказ\w*|тапсырыс\w*|артикул\w*|сумм\w+|сомасы|трек\w*|накладн\w+|заявк\w+|договор\w*|бин|бсн|огрн)
-    | (?-i:[a-z](?:Ids?|IDs?|Nano|Time|Count|At|Ms|Number(?<=rderNumber)))
-  ) (?:[ _-](?:number|num|no|nr|is|was|of|номер\w*|нөмірі)\.?){{0,2}} [\s'{Q}:=\#№\[(/_*-]{{0,8}} \Z
-  | [$€£₸₽]\ ?\Z"""
+# What stands just before a number that is an id or a measure.
+_THEN = rf"(?:[ _-](?:number|num|no|nr|is|was|of|номер\w*|нөмірі)\.?){{0,2}}[ \t'{Q}:=#№\[(/_*-]{{0,8}}\Z"
+_ID = (
+    r"(?i)(?:(?:\b|_)(?:(?<!caller.)ids?|uuid|guid|order|invoice|ticket|tracking|trace|span|txn?|ref"
+    r"|reference|sku|isbn|ean|upc|imei|serial|seed|hash|nonce|заказ\w*|тапсырыс\w*|артикул\w*|трек\w*"
+    r"|накладн\w+|бин|бсн|огрн)"
+    rf"|(?-i:[a-z]I[Dd]s?|rderNumber)){_THEN}"
+)
+_MEASURE = (
+    r"(?i)(?:(?:\b|_)(?:request|transaction|build|run|job|offset|amount|total|price|cost|balance|sum"
+    r"|count|size|bytes|tokens|timestamp|ts|created|nano|ns|ms|duration|case|part|model|code|сумм\w+"
+    r"|сомасы|заявк\w+|договор\w*)"
+    rf"|_at|_time|(?-i:[a-z](?:Nano|Time|Count|At|Ms))){_THEN}|[$€£₸₽] ?\Z"
+)
 _PERSON_ID = r"(?i)(?:user|customer|client|person|patient|citizen|holder)[ _.-]?id\W{0,8}\Z"
-_UNIT = r"(?i) ?(?:[$€£₸₽%]|(?:usd|eur|kzt|rub|ms|ns|bytes|tokens|тг|тенге|теңге|руб\w*|доллар\w*)\b)"
-_VERSION = r"(?i)(?:(?:version|\bver|\bv|release|build|firmware|section|верси\w+|нұсқа\w*|пункт\w*)(?:\W{1,8}(?:is|to)?\W{0,2})?|[=~><]=|[A-Z][a-z]+(?-i:(?<=[a-z]))@)\Z"
+UNIT = (
+    r"(?i) ?(?:[$€£₸₽%](?! ?\d)|(?:usd|eur|dollars|euros|pounds|kzt|rub|ms|ns|bytes|tokens|тг|тенге|теңге"
+    r"|руб\w*|доллар\w*)\b)"
+)
+_VERSION = (
+    r"(?i)(?:(?:version|\bver|\bv|release|build|firmware|section|верси\w+|нұсқа\w*"
+    r"|пункт\w*)(?:\W{1,8}(?:is|to)?\W{0,2})?|[=~><]=)\Z"
+)
 _USER_AGENT = r"(?:^|[ (])[A-Z][A-Za-z]+/\Z"
 _CARD_NETWORKS = (
-    r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|6\d|35|8[126]|9[78])\d{14}(?:\d{3})?|3[47]\d{13}|3[0689]\d{12}(?:\d\d)?"
-    r"|(?:2131|1800)\d{11}|(?:50|5[6-8]|6[037])\d{10,17}"
+    r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|6\d|35|8[126]|9[78])\d{14}(?:\d{3})?|3[47]\d{13}"
+    r"|3[0689]\d{12}(?:\d\d)?|(?:2131|1800)\d{11}|(?:50|5[6-8]|6[037])\d{10,17}"
 )
 # Where national numbers are tried when nothing says that they are phone numbers.
-_MOBILE_REGIONS = ("KZ", "RU", "GB", "DE", "FR", "AU", "IN", "TR", "UA")
+_MOBILE_REGIONS = ("KZ", "RU", "GB", "DE", "FR", "AU", "IN", "TR", "UA", "CN", "US")
 _GROUPED_REGIONS = ("US", "KZ", "IN", "CN", "BR", "MX", "ES", "IT", "PL")
 
 
@@ -63,9 +81,18 @@ def digits_of(value: str) -> str:
     return "".join(filter(str.isdecimal, value))
 
 
+def _lead(text: Text, start: int) -> str:
+    """What stands before a number or, if it is in a JSON list, before the list."""
+    items = regex(rf"(?:[{Q}]?\s{{0,40}}+,[{Q}]?[\w-]{{1,40}}+){{0,100}}+[{Q}]?\s{{0,40}}+\[")
+    in_list = items.match(text.backwards, len(text.plain) - start)
+    return text.before(start - len(in_list[0]) if in_list else start, 36)
+
+
 def is_id_or_measure(text: Text, start: int, end: int) -> bool:
-    before = text.before(start, 36)
-    return bool(regex(_NOT_PERSONAL).search(before) or regex(_UNIT).match(text.plain, end))
+    before = _lead(text, start)
+    return bool(
+        regex(_ID).search(before) or regex(_MEASURE).search(before) or regex(UNIT).match(text.plain, end)
+    )
 
 
 def find_shapes(text: Text) -> Iterator[Finding]:
@@ -73,7 +100,7 @@ def find_shapes(text: Text) -> Iterator[Finding]:
     if "@" in plain:
         yield from _emails(text)
     if len(plain) > 12:
-        yield from (Finding(*span, "EMAIL") for span in spans(_SPELLED_MAIL, plain))
+        yield from (Finding(*span, "EMAIL") for span in text.spans(_SPELLED_MAIL))
         yield from _ibans(text)
     if ":" in plain:
         yield from _ipv6(text)
@@ -95,13 +122,15 @@ def _emails(text: Text) -> Iterator[Finding]:
 
 
 def _ipv6(text: Text) -> Iterator[Finding]:
-    for start, end in spans(_IPV6, text.plain, longest=True):
+    for start, end in text.spans(_IPV6, longest=True):
         value = text.plain[start:end]
         if text.before(start, 1).isalnum() or regex(":[^:]").match(value):  # a label, as in addr:fe80::1
             value = value.partition(":")[2]
             start = end - len(value)
         value = value if value.endswith("::") else value.rstrip(":")
-        is_code = regex(r"[a-zA-Z:]*|-?\d{0,3}::\d{0,3}").fullmatch(value) or text.plain[end : end + 1].isalnum()
+        is_code = (
+            regex(r"[a-zA-Z:]*|-?\d{0,3}::\d{0,3}").fullmatch(value) or text.plain[end : end + 1].isalnum()
+        )
         if not is_code and _is_ip(value):
             yield Finding(start, start + len(value), "IP")
 
@@ -114,7 +143,7 @@ def _is_ip(value: str) -> bool:
 
 
 def _ibans(text: Text) -> Iterator[Finding]:
-    for start, _ in spans(_IBAN, text.plain):
+    for start, _ in text.spans(_IBAN):
         from stdnum import iban, numdb
 
         country = numdb.get("iban").info(text.plain[start : start + 2].upper())[0][1]
@@ -122,14 +151,15 @@ def _ibans(text: Text) -> Iterator[Finding]:
             continue
         length = 4 + sum(map(int, regex(r"\d+").findall(country["bban"])))
         exact = regex(rf"\w(?:[ -]?[A-Za-z0-9]){{{length - 1}}}(?![A-Za-z0-9])").match(text.plain, start)
+        match = exact or regex(_NEAR_IBAN).match(text.plain, start)
+        if not match:
+            continue
         # A mistyped IBAN is as personal as a valid one.
-        near = regex(r"[A-Z]{2}\d\d(?:(?: [A-Z0-9]{4}){3,7}(?: \d{1,3})?|[A-Z]{0,4}\d{12,28})\b")
-        if exact and exact[0].isupper() and len(digits_of(exact[0])) > 7 and not is_id_or_measure(text, *exact.span()):
-            yield Finding(*exact.span(), "IBAN")
-        elif exact and iban.is_valid(exact[0], check_country=False):
-            yield Finding(*exact.span(), "IBAN")
-        elif (match := near.match(text.plain, start)) and not is_id_or_measure(text, *match.span()):
-            yield Finding(*match.span(), "IBAN")
+        typed = match[0].isupper() and len(digits_of(match[0])) > 7
+        if iban.is_valid(match[0], check_country=False) or (
+            typed and not is_id_or_measure(text, *match.span())
+        ):
+            yield Finding(start, match.end(), "IBAN")
 
 
 def _numbers(text: Text, position: int, run_end: int) -> Iterator[Finding]:
@@ -164,13 +194,20 @@ def _kind(text: Text, shape: str, start: int, end: int) -> str | None:
     if in_fraction or in_code:
         return None
     kind = _number_kind(shape, value, digits)
-    in_row = regex(r"[\d ]+").fullmatch(value) and (regex(r"\d \Z").search(before) or regex(r" \d").match(after))
+    in_row = regex(r"[\d ]+").fullmatch(value) and (
+        regex(r"\d \Z").search(before) or regex(r" \d").match(after)
+    )
     if kind == "PHONE" and shape != "bare" and in_row and (value[0] not in "078" or shape == "grouped"):
         return None
     if shape == "grouped" and not kind and not in_row and 6 < len(digits) < 13:
         counted = regex(r"\d+-\d+|.*00|(?:\d+[05][ -]?)+|\d{4}-\d\d-\d\d|(?:19|20)\d\d\D.*").fullmatch(value)
         kind = "PHONE" if not counted and regex(r"\b(?:at|on|to|via) \Z").search(before) else None
-    if kind and is_id_or_measure(text, start, end):
+    # No measure is written like a phone or card number.
+    if kind and (
+        is_id_or_measure(text, start, end)
+        if shape in ("bare", "grouped")
+        else regex(_ID).search(_lead(text, start))
+    ):
         return kind if kind in ("IIN", "SSN", "PHONE") and regex(_PERSON_ID).search(before) else None
     return kind
 
@@ -185,13 +222,14 @@ def _number_kind(shape: str, value: str, digits: str) -> str | None:
     if shape == "snils":
         return "NATIONAL_ID"
     if shape == "phone":
-        return "PHONE" if len(digits) > 7 and not regex(r"\((?:19|20)\d\d\)").match(value) else None
+        year_or_row = regex(r"\((?:19|20)\d\d\)|1\d\d \d{3} \d{4}").match(value)
+        return "PHONE" if len(digits) > 7 and not year_or_row else None
     if is_iin(digits) and len(value) < 14:
         return "IIN"
     if shape == "bare":
         if _is_card(digits):
             return "CARD"
-        dialled = digits[0] == "0" or regex(r"[78][79]\d{9}").fullmatch(digits)
+        dialled = digits[0] == "0" or regex(r"(?:[78][79]|1[3-9])\d{9}").fullmatch(digits)
         return "PHONE" if dialled and len(digits) < 13 and _is_phone(digits, _MOBILE_REGIONS) else None
     amount_or_range = regex(r"\d{1,3}(?: \d{3})+|\d+-\d+|(?:\d\d[ -]?)+(?<!\d{3})|.*0{3}").fullmatch(value)
     if 8 < len(digits) < 12 and not amount_or_range and _is_phone(digits, _GROUPED_REGIONS):
@@ -213,7 +251,9 @@ def is_iin(digits: str) -> bool:
     """Kazakhstan's personal number: a birth date, a digit for century and sex, and a check digit."""
     if not regex(r"\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])[0-6]\d{5}").fullmatch(digits):
         return False
-    checks = (sum(int(d) * ((at + shift) % 11 + 1) for at, d in enumerate(digits[:11])) % 11 for shift in (0, 2))
+    checks = (
+        sum(int(d) * ((at + shift) % 11 + 1) for at, d in enumerate(digits[:11])) % 11 for shift in (0, 2)
+    )
     return next((check for check in checks if check < 10), None) == int(digits[11])
 
 
@@ -230,6 +270,6 @@ def _is_phone(number: str, regions: tuple[str | None, ...]) -> bool:
 
 
 def _phone_length(value: str) -> int:
-    """An international number ends where it is valid, so that a number after it stays. Unknown ones go whole."""
+    """A number ends where it is valid, so that a number after it stays. Unknown ones go whole."""
     ends = [len(value), *(gap.start() for gap in reversed(list(regex(r"(?<=\d) ").finditer(value))))]
     return next((end for end in ends[:4] if len(ends) > 1 and _is_phone(value[:end], (None,))), len(value))

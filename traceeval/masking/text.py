@@ -32,8 +32,8 @@ _TAIL = f"%[89abAB]{_HEX}"
 # Each match is one escape, or a run of escapes of one length, so that positions within it can be divided.
 _ESCAPES = (
     rf"(\\(?:[\\/'nrtbf@@]|u{_HEX}{{4}}(?:\\u{_HEX}{{4}})*+|x{_HEX}{{2}})"
-    rf"|%(?:5[cC](?=[untr]|%2[27]|%5[cC])|(?!5[cC])[2-7]{_HEX}|0[9aAdD]|[cdCD]{_HEX}{_TAIL}|[eE]{_HEX}{_TAIL}{_TAIL})"
-    rf"|&(?:#\d{{2,5}}|#x{_HEX}{{2,4}}|amp|lt|gt|quot|apos|nbsp|commat);)"
+    rf"|%(?:5[cC](?=[untr]|%2[27]|%5[cC])|(?!5[cC])[2-7]{_HEX}|0[9aAdD]|[cdCD]{_HEX}{_TAIL}"
+    rf"|[eE]{_HEX}{_TAIL}{_TAIL})|&(?:#\d{{2,5}}|#x{_HEX}{{2,4}}|amp|lt|gt|quot|apos|nbsp|commat);)"
 )
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\ufeff"
 _UNUSUAL = re.compile(
@@ -71,8 +71,10 @@ class Text:
                 raise MaskingError(f"The text is escaped over {MAX_ESCAPE_DEPTH} times and cannot be masked.")
             text = self._rewrite(text, pattern, unescape)
         self.depth = len(self._layers)
-        self.plain = self._rewrite(text, _UNUSUAL, _usual) if _UNUSUAL.search(text) else text
+        unusual = (self.depth or not source.isascii()) and _UNUSUAL.search(text)
+        self.plain = self._rewrite(text, _UNUSUAL, _usual) if unusual else text
         self._unblanked = self.plain
+        self._utf8 = self.plain.encode()
 
     def _rewrite(self, text: str, pattern: re.Pattern[str], replace: Callable[[str], str]) -> str:
         parts = pattern.split(text)
@@ -99,7 +101,9 @@ class Text:
             if start >= done:
                 pieces += [self.plain[done:start], "*" * (end - start)]
                 done = end
-        self.plain = "".join([*pieces, self.plain[done:]])
+        if pieces:
+            self.plain = "".join([*pieces, self.plain[done:]])
+            self._utf8 = self.plain.encode()
 
     def original(self, start: int, end: int) -> str:
         return self._unblanked[start:end]
@@ -107,6 +111,9 @@ class Text:
     def is_percent_encoded(self, position: int) -> bool:
         start = self.in_source(position)
         return self.source.startswith("%", start) and self.in_source(position + 1) - start > 1
+
+    def spans(self, pattern: str, longest: bool = False) -> Iterator[tuple[int, int]]:
+        return spans(pattern, self._utf8, longest)
 
     @cached_property
     def backwards(self) -> str:
@@ -140,7 +147,9 @@ def _escapes(level: int) -> tuple[re.Pattern[str], Callable[[str], str]]:
             return _RESERVED.sub("\ufffd", plain[:1] or "\ufffd").replace('"', "'")
         if len(escape) == 2:
             return QUOTES[level + 1] if escape[1] == QUOTES[level] else _CONTROLS.get(escape[1], escape[1])
-        return _RESERVED.sub("\ufffd", escape.encode().decode("unicode_escape")).replace('"', QUOTES[level + 1])
+        return _RESERVED.sub("\ufffd", escape.encode().decode("unicode_escape")).replace(
+            '"', QUOTES[level + 1]
+        )
 
     return re.compile(_ESCAPES.replace("@@", QUOTES[level])), unescape
 
@@ -155,7 +164,7 @@ def _usual(character: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def automaton(pattern: str, longest: bool = False) -> Any:
+def _automaton(pattern: str, longest: bool = False) -> Any:
     """An RE2 pattern, compiled at first use. It searches for many alternatives at the cost of one."""
     options = re2.Options()
     options.longest_match = longest
@@ -164,10 +173,16 @@ def automaton(pattern: str, longest: bool = False) -> Any:
     return re2.compile(pattern, options)
 
 
-def spans(pattern: str, text: str, longest: bool = False) -> Iterator[tuple[int, int]]:
-    """Where an RE2 pattern matches: its last matched group, or without one the whole match."""
-    for match in automaton(pattern, longest).finditer(text):
-        yield match.span(match.lastindex or 0)
+def spans(pattern: str, utf8: bytes, longest: bool = False) -> Iterator[tuple[int, int]]:
+    """In characters, where an RE2 pattern matches: its first group that matched, or else all of it."""
+    compiled = _automaton(pattern, longest)
+    groups = (*range(1, compiled.groups + 1), 0)
+    done = end = 0
+    for match in compiled.finditer(utf8):
+        first, last = next(span for span in map(match.span, groups) if span[0] >= 0)
+        start = end + len(utf8[done:first].decode())
+        done, end = last, start + len(utf8[first:last].decode())
+        yield start, end
 
 
 regex: Callable[..., Any] = cache(re.compile)
