@@ -136,8 +136,21 @@ def test_unknown_costs_are_counted_apart_and_never_as_zero():
         1,
         100,
     )
-    with pytest.raises(te.TraceevalError, match="No trace has a scenario"):
-        week.derive("slow", scenario="each")
+
+
+def test_auto_takes_the_highest_quantile_that_each_scenario_supports():
+    sizes = {"a": 368, "b": 367, "c": 36, "d": 6, "e": 5}
+    week = snapshot(each for name, n in sizes.items() for each in ladder(name, 10, n))
+    entries = week.derive("slow", scenario="each", latency="auto").evidence["thresholds"]
+    assert [entry.get("quantile") for entry in entries] == ["p99", "p95", "p90", "p50", None]
+    assert [entry["value"] for entry in entries] == [3650, 3490, 330, 30, 0]
+
+
+def test_traces_without_scenarios_or_inputs_still_give_a_contract():
+    week = snapshot(trace(n, n, None, root={"input.value": None}) for n in (1, 2, 3))
+    contract = week.derive("slow", scenario="each", latency="top2")
+    assert contract.exclude == ["deleted_user_data", "synthetic_traffic"]
+    assert contract.evidence["selected"] == 2
 
 
 def test_500_scenarios_take_a_handful_of_queries(monkeypatch):

@@ -33,7 +33,9 @@ def derive(
     scenario: Annotated[
         Names, typer.Option(help="May be repeated, or `each`. Each gets its own thresholds.")
     ] = None,
-    latency: Annotated[str | None, typer.Option(help="p99, 8000, 8s or top200. With no --cost, p99.")] = None,
+    latency: Annotated[
+        str | None, typer.Option(help="p99, auto, 8000, 8s or top200. With no --cost, p99.")
+    ] = None,
     cost: Annotated[str | None, typer.Option(help="p90, 0.02 or top200.")] = None,
     combine: Annotated[str, typer.Option(help="`and` for slow and costly, `or` for slow or costly.")] = "and",
     environment: Annotated[
@@ -65,7 +67,7 @@ def derive(
         combine=combine,
         environment=environment,
         outcomes=outcome,
-        exclude=[rule for rule in EXCLUDE if not (keep_missing_input and rule == "missing_root_input")],
+        exclude=EXCLUDE if keep_missing_input else None,
         cost_states=cost_state or KNOWN_PARTS,
         where=parse_rules(where),
         description=description,

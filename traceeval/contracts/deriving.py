@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,9 @@ Threshold = str | int | float | Decimal
 Thresholds = Threshold | Mapping[str, Threshold] | None
 
 EACH = "each"
-EXCLUDE = ("synthetic_traffic", "deleted_user_data", "missing_root_input")
+AUTO = "auto"
+AUTO_LEVELS = tuple(map(parse_level, ("p99", "p95", "p90", "p50")))
+EXCLUDE = ("synthetic_traffic", "deleted_user_data")
 PRODUCTION = ("production", "prod")
 RULE_KEYS = {LATENCY: "latency_ms_gte", COST: "total_cost_usd_gte"}
 FROM_SNAPSHOT = ("selection_id", "source_window", "pricing_version", "evidence")
@@ -37,7 +39,7 @@ _UNITS = {LATENCY: {"": 1, "ms": 1, "s": 1000}, COST: {"": 1, "usd": 1}}
 
 @dataclass(frozen=True)
 class Request:
-    """One threshold as asked for: exactly one of a quantile, a value and a number of traces."""
+    """One threshold as asked for: a quantile, a value or a number of traces. With none, it is `AUTO`."""
 
     metric: str
     scenario: str | None
@@ -48,6 +50,8 @@ class Request:
     @staticmethod
     def parse(metric: str, scenario: str | None, asked: Threshold) -> "Request":
         text = str(asked).strip().lower()
+        if text == AUTO:
+            return Request(metric, scenario)
         if text.startswith("p"):
             return Request(metric, scenario, level=parse_level(text))
         if match := re.fullmatch(r"top[ :=-]?([1-9]\d{0,8})", text):
@@ -69,6 +73,18 @@ class Request:
         return Request(metric, scenario, value=value)
 
     @property
+    def is_auto(self) -> bool:
+        return self.level is self.value is self.top is None
+
+    def settled(self, group: Group) -> "Request":
+        """`AUTO` as the highest usual quantile with a closed interval. Too few traces for any are all kept."""
+        if not self.is_auto:
+            return self
+        found = group.metrics[self.metric].quantiles
+        closed = [level for level in AUTO_LEVELS if None not in (found[level].low, found[level].high)]
+        return replace(self, level=closed[0]) if closed else replace(self, value=Decimal(0))
+
+    @property
     def subject(self) -> str:
         return f"{self.metric}{f' of {self.scenario}' if self.scenario else ''}"
 
@@ -83,7 +99,7 @@ def derive(
     combine: str = "and",
     environment: str | Sequence[str] | None = None,
     outcomes: Sequence[str] | None = None,
-    exclude: Sequence[str] = EXCLUDE,
+    exclude: Sequence[str] | None = None,
     cost_states: Sequence[str] = metrics.KNOWN_PARTS,
     where: Mapping[str, Any] | None = None,
     **fields: Any,
@@ -91,9 +107,11 @@ def derive(
     """A contract for the slow or costly traces of the snapshot. Nothing is saved until `.save()`.
 
     `latency` and `cost` are each a quantile ("p99"), a value (8000, "8s", 0.02), a wanted number of traces
-    ("top200"), or a dict of those by scenario. With neither, latency is "p99". `scenario` is one name, a list
-    or "each"; every scenario gets its own thresholds. `combine` is "and" or "or". `environment` defaults to
-    production when there are several. `where` adds rules, and `fields` are other fields of the contract.
+    ("top200"), "auto" for the highest usual quantile that the traces support, or a dict of those by scenario.
+    With neither, latency is "p99". `scenario` is one name, a list or "each"; every scenario gets its own
+    thresholds. `combine` is "and" or "or". `environment` defaults to production when there are several, and
+    `exclude` to all exclusions, less `missing_root_input` if no trace has an input. `where` adds rules, and
+    `fields` are other fields of the contract.
     """
     if combine not in ("and", "or"):
         raise TraceevalError(
@@ -112,7 +130,7 @@ def derive(
         "selection_id": versions.split_version(versions.check_name(name))[0] + "-v1",
         "source_window": {"started_at_gte": snapshot.window.since, "started_at_lt": snapshot.window.until},
         "unit": "root_trace",
-        "exclude": metrics.as_list(exclude),
+        "exclude": EXCLUDE if exclude is None else metrics.as_list(exclude),
         "cost_states": metrics.as_list(cost_states),
         "pricing_version": snapshot.prices and snapshot.prices.version,
         "schema_version": SCHEMA_VERSION,
@@ -133,27 +151,32 @@ def derive(
                 f"`where` has `{rule.key}`, which another argument also sets. Keep one of the two."
             )
     rules |= {"scenario_in": scenarios} if scenarios else {}
-    rules |= _population_rules(Selection(contract_with({}), snapshot), environment, outcomes)
+    widest = Selection(contract_with({}), snapshot)
+    seen = snapshot.engine.rows(
+        widest.rows.select("environment", "outcome", "root_input_available").distinct()
+    )
+    if exclude is None and (with_input := [row for row in seen if row["root_input_available"] is not False]):
+        seen, written["exclude"] = with_input, [*EXCLUDE, "missing_root_input"]
+    rules |= _population_rules(widest.contract, seen, environment, outcomes)
     base = Selection(contract_with({}), snapshot)
     population = Population(snapshot, base.traffic, base.contract.cost_states, snapshot.facts.weighted)
-    by = ["scenario"] if scenarios or each_scenario else []
     scenarios = _scenarios(population) if each_scenario else scenarios
-    if by and not scenarios:
-        base.require_traces()
-        raise TraceevalError("No trace has a scenario. Leave `scenario` out, or map one in traceeval.yml.")
     if stray := named - set(scenarios):
         raise TraceevalError(
             f"A threshold is given for {_some(sorted(stray))}, which is not a chosen scenario."
         )
     requests = _requests(asked, scenarios or [None])
-    levels = sorted({request.level for request in requests if request.level})
-    found = population.distributions(by, metrics.as_list([request.metric for request in requests]), levels)
+    levels = {request.level for request in requests if request.level}
+    levels |= set(AUTO_LEVELS if any(request.is_auto for request in requests) else ())
+    measured = metrics.as_list([request.metric for request in requests])
+    found = population.distributions(["scenario"] if scenarios else [], measured, sorted(levels))
     groups = {group.keys.get("scenario"): group for group in found}
     if missing := sorted({str(request.scenario) for request in requests if request.scenario not in groups}):
         base.require_traces()
         raise TraceevalError(
             f"No trace has the scenario {_some(missing)} among those that pass.\n{base.funnel.to_text()}"
         )
+    requests = [request.settled(groups[request.scenario]) for request in requests]
     _refuse_open_intervals(requests, groups)
 
     evidence = _evidence(population, requests, groups, combine)
@@ -175,13 +198,11 @@ def derive(
 
 
 def _population_rules(
-    base: Selection, environment: metrics.Columns, outcomes: metrics.Columns
+    base: Contract, seen: list[dict[str, Any]], environment: metrics.Columns, outcomes: metrics.Columns
 ) -> dict[str, Any]:
     """The environment and outcomes, written out so that new ones do not slip into a later run."""
-    rows = base.rows
-    seen = base.snapshot.engine.rows(rows.select("environment", "outcome").distinct())
     present = {row["environment"] for row in seen}
-    ruled = {rule.column for rule in base.contract.rules.rules}
+    ruled = {rule.column for rule in base.rules.rules}
     if environment is None and "environment" not in ruled and present - {None}:
         production = sorted(name for name in present if name and name.lower() in PRODUCTION)
         if len(present) > 1 and not production:
