@@ -24,6 +24,8 @@ Number = int | Decimal
 
 EACH_TAIL = 0.025
 Z = 1.959964
+# A tail sampler keeps the far tail whole, so unseen traces are taken to be at most this share of a tail.
+MOST_UNSEEN = 0.85
 # Money sorts several times faster as 64-bit counts of 1e-12 dollars, which hold this much.
 NARROW_MONEY_LIMIT = 9_000_000
 
@@ -193,6 +195,7 @@ def _weighted(ordered: arrays.Array, levels: Sequence[Fraction]) -> dict[str, ir
     values, weights = arrays.field(ordered, "value"), arrays.field(ordered, "weight")
     running = fn("arrayCumSum", weights)
     squares = fn("arrayCumSum", arrays.each(lambda weight: weight * weight, weights))
+    heaviest = fn("arrayMax", weights, type="float64")
     total, all_squares = arrays.element(running, -1), arrays.element(squares, -1)
 
     def rank(share: Any) -> ir.IntegerValue:
@@ -204,14 +207,21 @@ def _weighted(ordered: arrays.Array, levels: Sequence[Fraction]) -> dict[str, ir
     summary = {"n": arrays.size(values), "mean": weighted_sum / total, "max": arrays.element(values, -1)}
     for place, exact in enumerate(levels):
         level = float(exact)
-        below = arrays.element(squares, rank(const(level)))
-        variance = (below * (1 - level) ** 2 + (all_squares - below) * level**2) / (total * total)
-        spread = fn("sqrt", variance) * Z + variance / (2 * level * (1 - level))
-        summary[f"value{place}_"] = arrays.element(values, rank(const(level)))
-        summary[f"low{place}_"] = when(spread < level, arrays.element(values, rank(level - spread)), None)
-        summary[f"high{place}_"] = when(
-            spread < 1 - level, arrays.element(values, rank(level + spread)), None
+        at = rank(const(level))
+        # Towards either end, the estimate's own trace lies on the other side, and it may be a heavy one.
+        down, up = (
+            (below * (1 - level) ** 2 + (all_squares - below) * level**2) / (total * total)
+            for below in (arrays.element(squares, at - 1), arrays.element(squares, at))
         )
+        fall, rise = (fn("sqrt", side) * Z + up / (2 * level * (1 - level)) for side in (down, up))
+        # A thin control group often has no trace above a high quantile, and the variance then misses them all.
+        # So the upper end also allows for unseen traces of the heaviest weight, as a score interval does.
+        unseen = heaviest / total * (Z * level) ** 2 / 2
+        score = unseen + fn("sqrt", unseen * unseen + up * Z**2)
+        rise = fn("greatest", rise, fn("least", score, MOST_UNSEEN * (1 - level)))
+        summary[f"value{place}_"] = arrays.element(values, at)
+        summary[f"low{place}_"] = when(fall < level, arrays.element(values, rank(level - fall)), None)
+        summary[f"high{place}_"] = when(rise < 1 - level, arrays.element(values, rank(level + rise)), None)
     return summary
 
 
