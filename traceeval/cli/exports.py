@@ -73,3 +73,36 @@ def refill(
     from traceeval.source import connect
 
     _report(exports.refill(folder, connect(source, config=config), out, contracts=contracts))
+
+
+@app.command()
+def diff(
+    a: SideArgument,
+    b: SideArgument,
+    source: Annotated[str | None, typer.Option(help="The traces to apply a contract to.")] = None,
+    form: FormatOption = Format.table,
+    contracts: ContractsOption = Path("contracts"),
+    config: ConfigOption = None,
+) -> None:
+    """Show how two exports or contracts differ, by rule, stratum and trace."""
+    from traceeval import exports
+    from traceeval.source import connect
+
+    traces = None if source is None else connect(source, config=config)
+    show(exports.diff(a, b, traces, contracts=contracts), form)
+
+
+@app.command()
+def explain(
+    contract: ContractArgument,
+    trace_id: str,
+    source: SourceOption = None,
+    form: FormatOption = Format.table,
+    contracts: ContractsOption = Path("contracts"),
+    config: ConfigOption = None,
+) -> None:
+    """Show, rule by rule, why a trace is in or out of a contract's selection."""
+    from traceeval import exports
+    from traceeval.source import connect
+
+    show(exports.explain(contract, trace_id, connect(source, config=config), contracts=contracts), form)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from traceeval.columns import ROOTS
 from traceeval.documents import Document
@@ -18,11 +18,11 @@ Names = Annotated[
 class ScenarioSpec(Document):
     expected_result: str | None = None
     """What a right answer is, in words for a labeller."""
-    required_fields: Names = []
+    required_fields: Names = Field(default_factory=list)
     """Fields of a record that must have a value, such as `retrieved_context` or `input.question`."""
     evaluation: str | None = None
     """How to judge an answer."""
-    expected_failures: Names = []
+    expected_failures: Names = Field(default_factory=list)
     keep_tool_calls: bool | Names = True
     """All tool calls, none, or those of the named tools."""
     keep_retrieved_context: bool = True

@@ -30,9 +30,9 @@ def card(contract: Contract, manifest: dict[str, Any], labels: Labels) -> str:
         _FRONT_MATTER,
         f"# {markdown_text(name)}",
         markdown_text(contract.description or ""),
-        f"{manifest['record_count']:,} records of {manifest['trace_count']:,} traces that met `contract.yml`, "
-        f"from {contract.window} (UTC, the end left out). One record is one user request. Its `output` is what "
-        "the application said, which may be wrong.",
+        f"{manifest['record_count']:,} records of {manifest['trace_count']:,} traces that met "
+        f"`contract.yml`, from {contract.window} (UTC, the end left out). One record is one user request. "
+        "Its `output` is what the application said, which may be wrong.",
         "## What counts as right",
         *(
             _scenario(labels.mask("scenario", scenario), spec)
@@ -40,9 +40,9 @@ def card(contract: Contract, manifest: dict[str, Any], labels: Labels) -> str:
         ),
         "" if contract.scenarios else "The contract has no `scenarios`, so ask its owner before you label.",
         "## Masking",
-        f"A placeholder such as `<EMAIL_1>` stands for one value throughout a record, and is not a fault of the "
-        f"answer. The policy {markdown_text(contract.payload_policy_version)} masked {masked}. Masking can miss "
-        "things, so treat the records as confidential.",
+        "A placeholder such as `<EMAIL_1>` stands for one value throughout a record, and is not a fault of "
+        f"the answer. The policy {markdown_text(contract.payload_policy_version)} masked {masked}. Masking "
+        "can miss things, so treat the records as confidential.",
         "## Incomplete records",
         Result("", pd.DataFrame(reasons, columns=["payload_reason", "records", "meaning"])).to_markdown()
         or "None.",

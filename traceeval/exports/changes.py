@@ -69,6 +69,10 @@ def trace_changes(old: Side, new: Side) -> list[Change]:
     ]
 
 
+def _other_contract(old: Side, new: Side) -> bool:
+    return old.contract.filter_sha256 != new.contract.filter_sha256
+
+
 def _same_sampling(old: Side, new: Side) -> bool:
     return old.contract.meaning().get("sampling") == new.contract.meaning().get("sampling")
 
@@ -85,7 +89,7 @@ def _verdicts(contract: Contract, rows: ir.Table, trace_ids: list[str]) -> list[
 
 def _went(old: Side, new: Side, gone: pa.Table) -> Iterator[tuple[str, str]]:
     trace_ids = gone["trace_id"].to_pylist()
-    by_rule = _verdicts(new.contract, old.rows, trace_ids if old.contract != new.contract else [])
+    by_rule = _verdicts(new.contract, old.rows, trace_ids if _other_contract(old, new) else [])
     in_source = _verdicts(new.contract, new.rows, trace_ids if new.has_source else [])
     for place, was in enumerate(gone.select(["trace_id", *_TELLING]).to_pylist()):
         if by_rule and by_rule[place]["fails"]:
@@ -101,9 +105,9 @@ def _went(old: Side, new: Side, gone: pa.Table) -> Iterator[tuple[str, str]]:
 
 def _came(old: Side, new: Side, came: pa.Array) -> Iterator[tuple[str, str]]:
     trace_ids = came.to_pylist()
-    by_rule = _verdicts(old.contract, new.rows, trace_ids if old.contract != new.contract else [])
+    by_rule = _verdicts(old.contract, new.rows, trace_ids if _other_contract(old, new) else [])
     sides = [side.export.manifest for side in (old, new) if side.export]
-    why = "late spans: it arrived later, or its values changed"
+    why = "late spans or another price: it was absent before, or failed a rule"
     for name, what in (("pricing_sha256", "another price table"), ("mapping_sha256", "another mapping")):
         if len(sides) == 2 and sides[0].get(name) != sides[1].get(name):
             why = f"{what}, or late spans"

@@ -1,4 +1,4 @@
-"""One trace's input, output, tool calls and retrieved documents, from spans of any dialect. Nothing is masked."""
+"""One trace's input, output, tool calls and retrieved documents, unmasked, from spans of any dialect."""
 
 import json
 import math

@@ -58,7 +58,7 @@ def refill(
     *,
     contracts: str | Path | None = None,
 ) -> Export:
-    """A new export with the same registry and the content that the source has now. No rule is applied again."""
+    """A new export with the same registry and the content that the source has now. No rule runs again."""
     started_at, old = building.now(), Export(export_dir)
     # The old records are not needed, and may have been erased.
     failures = check_registry(old) + check_files(old, only=(folder.REGISTRY, folder.MANIFEST))[0]
@@ -112,8 +112,9 @@ def _refusal(made: Export) -> str:
     incomplete = (record["trace_id"] for record in made.stream() if record["payload_reason"])
     examples = [trace_id for trace_id, _ in zip(incomplete, range(5), strict=False)]
     return (
-        f"{made.manifest['selection_id']} has `require_complete`, so nothing was written. Restore the content, or "
-        f"allow incomplete records in the next version.\n{made.incomplete.to_text()}\nAmong them: {', '.join(examples)}"
+        f"{made.manifest['selection_id']} has `require_complete`, so nothing was written. Restore the "
+        f"content, or allow incomplete records in the next version.\n{made.incomplete.to_text()}\n"
+        f"Among them: {', '.join(examples)}"
     )
 
 
@@ -160,8 +161,16 @@ def _add_to_same(out: Path, made: Export, formats: list[Format], checksums: dict
 def _contract_notes(plan: Plan, selection: Selection) -> list[str]:
     contract = plan.recipe.contract
     present = set(selection.registry["scenario"].unique().to_pylist())
-    return [
-        f"`scenarios` has a spec for {plan.labels.mask('scenario', name)}, but no selected trace has that scenario."
+    notes = [
+        f"No selected trace has the scenario {plan.labels.mask('scenario', name)}, so its spec is not used."
         for name in contract.scenarios
         if name not in present
     ]
+    named = [rule for rule in contract.rules.all_rules() if rule.operator == "in"]
+    values = [(rule.column, value) for rule in named for value in rule.value if isinstance(value, str)]
+    if columns := sorted({column for column, value in values if plan.labels.mask(column, value) != value}):
+        notes.append(
+            f"contract.yml is kept as written, and its rules on {', '.join(columns)} name values that are "
+            "masked elsewhere. Leave that file out when you pass the export on."
+        )
+    return notes

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from traceeval.display import csv_cell
 from traceeval.errors import TraceevalError
-from traceeval.exports.messages import plain_text
+from traceeval.exports.messages import as_text, plain_text
 from traceeval.exports.records import json_line
 
 Record = dict[str, Any]
@@ -21,6 +21,8 @@ _ABOUT = (
 )
 # Where the list separator is a semicolon, Excel starts a cell after each one, and a row after each line end.
 _INNER_FORMULA = re.compile(r"""([;\t\r\n][ "]{0,20})(?=[=@]|[+-][^;\r\n(|]{0,200}[(|])""")
+# Inside Nunjucks' delimiters, and inside the prefixes that make promptfoo read a file or run a module.
+_PROMPTFOO_SYNTAX = re.compile(r"(?<=\{)(?=[{%#])|(?<=#)(?=\})|(?<=file)(?=://)|(?<=\Apackage)(?=:)")
 
 
 def _readable(record: Record, name: str) -> str | None:
@@ -77,26 +79,52 @@ def _excel_cell(value: Any) -> str:
     return units[: 2 * (EXCEL_CELL_UNITS - len(_CUT))].decode("utf-16-le", "ignore") + _CUT
 
 
-def _inspect_sample(record: Record) -> Record:
+def _conversation(record: Record) -> list[dict[str, str]]:
+    """What to send to a model; empty where the input is one plain text."""
     # Providers refuse a tool's message without its call, which is plain text here.
     messages = [
         message | {"role": "user"} if message["role"] == "tool" else message
         for message in record["input_messages"]
         if message["content"]
     ]
-    if not messages and record["input"] and record["instructions"]:
-        system = {"role": "system", "content": plain_text(record["instructions"])}
-        messages = [system, {"role": "user", "content": record["input"]}]
+    if messages or not (record["input"] and record["instructions"]):
+        return messages
+    system = {"role": "system", "content": plain_text(record["instructions"])}
+    return [system, {"role": "user", "content": record["input"]}]
+
+
+def _inspect_sample(record: Record) -> Record:
     return {
         "id": record["trace_id"],
-        "input": messages or record["input"] or _absent(record),
+        # Inspect refuses an empty input.
+        "input": _conversation(record) or record["input"] or _absent(record),
         "target": _readable(record, "output") or "",
         "metadata": {name: record[name] for name in (*_ABOUT, "retrieved_context", "tool_calls")},
     }
 
 
 def _promptfoo_test(record: Record) -> Record:
-    return {"description": record["trace_id"]}
+    asked = _readable(record, "input") or _absent(record)
+    # Only strings: promptfoo makes a test of each item of a list.
+    texts = {
+        "trace_id": record["trace_id"],
+        "input": asked,
+        "messages": as_text(_conversation(record) or [{"role": "user", "content": asked}]),
+        "recorded_output": _readable(record, "output") or "",
+        "context": _context(record),
+        "tool_calls": _tools(record),
+        "expected_result": record["expected_result"] or "",
+    }
+    return {
+        "description": _inert(record["trace_id"]),
+        "vars": {name: _inert(text) for name, text in texts.items()},
+        "metadata": {name: _inert(record[name]) for name in _ABOUT if record[name] is not None},
+    }
+
+
+def _inert(value: Any) -> Any:
+    """A word joiner breaks the syntax. No escape would: a variable may be rendered twice, or never."""
+    return _PROMPTFOO_SYNTAX.sub("\u2060", value) if isinstance(value, str) else value
 
 
 def _as_lines(shape: Callable[[Record], Record]) -> Callable[[Iterable[Record], Path], None]:
@@ -115,6 +143,7 @@ class Format(NamedTuple):
 FORMATS = {
     "csv": Format("formats/records.csv", _write_csv),
     "inspect": Format("formats/inspect.jsonl", _as_lines(_inspect_sample)),
+    "promptfoo": Format("formats/promptfoo.jsonl", _as_lines(_promptfoo_test)),
 }
 
 

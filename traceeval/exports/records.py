@@ -96,7 +96,7 @@ def withheld(reason: str) -> Payload:
 
 def masked_payload(content: Content, row: dict[str, Any], spec: ScenarioSpec, masker: Masker) -> Payload:
     """`row` is the trace's masked registry row."""
-    fields = {name: getattr(content, name, None) for name in CONTENT}
+    fields: dict[str, Any] = {name: getattr(content, name, None) for name in CONTENT}
     fields["tool_calls"] = [call for call in content.tool_calls if spec.keeps_tool(call["tool"])]
     fields["retrieved_context"] = content.retrieved_context if spec.keep_retrieved_context else []
     texts = {name: fields[name] for name in _TEXTS} | {

@@ -166,7 +166,7 @@ def _check_records(export: Export) -> Iterator[str]:
     in_parquet, at_odds = Tally(), []
     for record in export.stream():
         in_parquet.add(record, json_line(record))
-        row = next(rows, {})
+        row: dict[str, Any] = next(rows, {})
         state = {"payload_state": INCOMPLETE if record["payload_reason"] else COMPLETE}
         if row.get("trace_id") == record["trace_id"] and record | row | state != record:
             at_odds.append(record["trace_id"])

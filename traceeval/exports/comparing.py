@@ -1,0 +1,115 @@
+"""`diff`: how two exports or contracts differ, by rule, stratum and trace."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from traceeval.contracts.model import Contract
+from traceeval.contracts.selection import Selection, snapshot_for
+from traceeval.display import Result, masked
+from traceeval.documents import canonical_json, plain_decimal
+from traceeval.exports.building import Plan, Recipe, SourceLike
+from traceeval.exports.changes import Side, trace_changes
+from traceeval.exports.folder import Export
+from traceeval.exports.manifest import by_stratum
+from traceeval.exports.verifying import stored_side
+from traceeval.source import connect
+
+Compared = Export | Contract | str | Path
+_SETTINGS = ("span_margin", "mapping_sha256", "pricing_sha256", "masking_dependencies")
+_STATES = {
+    "went": ("in", "out"),
+    "came": ("out", "in"),
+    "changed": ("in", "changed"),
+    "sampled": ("not sampled", "sampled"),
+    "unsampled": ("sampled", "not sampled"),
+}
+
+
+class Diff(Result):
+    """A row for each rule, setting, stratum and trace that differs. `.same` is true when there is none."""
+
+    def __init__(self, title: str, lines: list[dict[str, Any]], notes: list[str]) -> None:
+        self.same = not lines
+        rows = pd.DataFrame(lines, columns=["kind", "name", "trace_id", "a", "b", "why"])
+        super().__init__(title, masked(rows), notes)
+
+    def readable(self) -> pd.DataFrame:
+        return self.rows.fillna("")
+
+
+class _Opened(NamedTuple):
+    contract: Contract
+    side: Side | None = None
+    manifest: dict[str, Any] | None = None
+
+
+def diff(a: Compared, b: Compared, source: SourceLike = None, *, contracts: str | Path | None = None) -> Diff:
+    """Each side is an export or a contract. Without `source`, a contract is compared by its rules alone."""
+    old, new = (_open(each, source, contracts) for each in (a, b))
+    lines = list(_differing("rule", _rules(old.contract), _rules(new.contract)))
+    title = f"a: {old.contract.selection_id}, b: {new.contract.selection_id}"
+    if not (old.side and new.side and old.manifest and new.manifest):
+        return Diff(
+            title, lines, ["Only the rules were compared. Give a source to compare traces and strata."]
+        )
+
+    shared = [name for name in _SETTINGS if name in old.manifest and name in new.manifest]
+    settings = [dict(_flat({name: each[name] for name in shared})) for each in (old.manifest, new.manifest)]
+    lines += _differing("setting", *settings)
+    lines += _differing("stratum", by_stratum(old.manifest["strata"]), by_stratum(new.manifest["strata"]))
+    changes = trace_changes(old.side, new.side)
+    for trace_id, change, why in changes:
+        in_a, in_b = _STATES[change]
+        lines.append({"kind": "trace", "trace_id": trace_id, "a": in_a, "b": in_b, "why": why})
+    went, came = (sum(change.change == kind for change in changes) for kind in ("went", "came"))
+    counts = f"Traces in both: {len(old.side.registry) - went:,}. Only in a: {went:,}. Only in b: {came:,}."
+    return Diff(title, lines, [counts] if lines else [counts, "Nothing differs."])
+
+
+def _open(given: Compared, source: SourceLike, contracts: str | Path | None) -> _Opened:
+    if isinstance(given, Export) or (not isinstance(given, Contract) and Path(given).expanduser().is_dir()):
+        export = Export(given)
+        return _Opened(export.contract, stored_side(export), export.manifest)
+    recipe = Recipe.of(given, contracts)
+    if source is None:
+        return _Opened(recipe.contract)
+    snapshot = snapshot_for(recipe.contract, connect(source), recipe.folders)
+    plan = Plan.of(recipe, Selection(recipe.contract, snapshot))
+    return _Opened(recipe.contract, Side(recipe.contract, plan.registry, snapshot.rows, True), plan.manifest)
+
+
+def _rules(contract: Contract) -> dict[str, str]:
+    """The contract's meaning, in the spellings that people write."""
+    where = contract.rules.written()
+    branches = {f"where.any_of: {spelled(branch)}": "yes" for branch in where.pop("any_of", [])}
+    said = contract.meaning() | {"where": where, "cost_states": contract.cost_states}
+    return dict(_flat(said)) | branches
+
+
+def _flat(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", spelled(value) or "yes"
+
+
+def spelled(value: Any) -> str:
+    """A value of a contract, exactly."""
+    if isinstance(value, dict):
+        return "; ".join(f"{name} {spelled(item)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(spelled, value))
+    if isinstance(value, Decimal):
+        return plain_decimal(value)
+    return value if isinstance(value, str) else canonical_json(value)
+
+
+def _differing(kind: str, a: dict[str, str], b: dict[str, str]) -> Iterator[dict[str, Any]]:
+    for name in a | b:
+        if a.get(name) != b.get(name):
+            yield {"kind": kind, "name": name, "a": a.get(name), "b": b.get(name)}
