@@ -1,6 +1,6 @@
 """The traces that one question is about."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
@@ -44,10 +44,13 @@ class Population:
     def narrow_money(self) -> bool:
         return self.snapshot.facts.largest_cost_usd < quantiles.NARROW_MONEY_LIMIT
 
-    def scope(self, by: metrics.Columns) -> str:
-        """The end of a title: the grouping and the window."""
-        names = ", ".join(metrics.as_list(by))
-        return f"{' by ' if names else ''}{names}, {self.snapshot.window}"
+    @property
+    def mixing(self) -> dict[str, ir.Scalar]:
+        """The aggregate `environments`, where a group may have several."""
+        if self.snapshot.facts.environments < 2:
+            return {}
+        named = fn("ifNull", self.rows.environment, "")
+        return {"environments": agg("groupUniqArray", named, type="array<string>")}
 
     def aggregate(
         self, by: metrics.Columns, totals: Mapping[str, ir.Scalar], **keys: ir.Value
@@ -93,14 +96,11 @@ class Population:
     ) -> list[quantiles.Group]:
         """Quantiles per group. The groups' extras gain `n_partial`, and `environments` where they may mix."""
         facts = self.snapshot.facts
-        extras = dict(extras or {})
+        extras = {**(extras or {}), **self.mixing}
         if COST in names and (facts.partial_costs or set(self.cost_states) < set(KNOWN_PARTS)):
             extras["n_partial"] = agg(
                 "count", type="int64", where=metrics.is_partial(self.rows, self.cost_states)
             )
-        if facts.environments > 1:
-            named = fn("ifNull", self.rows.environment, "")
-            extras["environments"] = agg("groupUniqArray", named, type="array<string>")
         return quantiles.distributions(
             self.snapshot.engine,
             self.rows,
@@ -112,15 +112,13 @@ class Population:
             narrow_money=self.narrow_money,
         )
 
-    def notes(self, groups: Sequence[quantiles.Group] = ()) -> list[str]:
+    def notes(
+        self, groups: Sequence[quantiles.Group] = (), environments: Iterable[Sequence[str]] = ()
+    ) -> list[str]:
         """What a reader must know about these numbers."""
         notes = list(self.snapshot.notes)
-        mixed = {
-            name
-            for group in groups
-            if len(found := group.extras.get("environments", ())) > 1
-            for name in found
-        }
+        seen = [*environments, *(group.extras.get("environments", ()) for group in groups)]
+        mixed = {name for names in seen if len(names) > 1 for name in names}
         if mixed:
             listed = ", ".join(sorted(name or "none" for name in mixed)[:10])
             notes.append(f"These figures mix environments: {listed}. Filter or group by environment.")

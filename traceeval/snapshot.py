@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import ibis.expr.types as ir
 
+from traceeval.analyses import comparison
+from traceeval.analyses.breakdown import Breakdown
+from traceeval.analyses.costs import Costs
+from traceeval.analyses.overlap import Overlap
 from traceeval.analyses.tails import LEVELS, METRICS, Tails
+from traceeval.analyses.trend import DAILY_LEVELS, Trend
 from traceeval.clickhouse import agg, fn
 from traceeval.columns import DETAILS, snapshot_columns
 from traceeval.contracts.deriving import derive
@@ -96,6 +101,51 @@ class Snapshot:
     ) -> Tails:
         """Exact quantiles with 95% intervals, per group and metric."""
         return Tails(self.population(**traces), by, metrics, levels)
+
+    def costs(self, by: Columns = "scenario", **traces: Any) -> Costs:
+        """Spend per group; see also its `.by_model()` and `.by_state()`."""
+        return Costs(self.population(**traces), by)
+
+    def breakdown(self, by: Columns = "scenario", tail: Level = "p95", **traces: Any) -> Breakdown:
+        """Model, retry, retrieval, tool and queue time of tail traces beside typical ones."""
+        return Breakdown(self.population(**traces), by, tail)
+
+    def overlap(
+        self, by: Columns = "scenario", latency: Level = "p95", cost: Level = "p95", **traces: Any
+    ) -> Overlap:
+        """How far the slow traces and the costly ones are the same."""
+        return Overlap(self.population(**traces), by, latency, cost)
+
+    def trend(
+        self,
+        by: Columns = "scenario",
+        *,
+        metrics: Columns = METRICS,
+        levels: Sequence[Level] = DAILY_LEVELS,
+        **traces: Any,
+    ) -> Trend:
+        """Tails for each UTC day."""
+        return Trend(self.population(**traces), by, metrics, levels)
+
+    def compare(
+        self,
+        on: "str | Snapshot" = "app_version",
+        baseline: Any = None,
+        candidate: Any = None,
+        *,
+        by: Columns = "scenario",
+        metrics: Columns = METRICS,
+        levels: Sequence[Level] = comparison.LEVELS,
+        **traces: Any,
+    ) -> comparison.Comparison:
+        """The change within each group between two values of the column `on`, or between two snapshots.
+
+        Of two snapshots the earlier is the baseline, and this one if they start together.
+        """
+        column = None if isinstance(on, Snapshot) else on
+        snapshots = [self, on] if isinstance(on, Snapshot) else [self]
+        populations = [each.population(**traces) for each in sorted(snapshots, key=lambda s: s.window.since)]
+        return comparison.Comparison(populations, column, (baseline, candidate), by, metrics, levels)
 
     derive = derive
 

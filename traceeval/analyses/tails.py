@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from traceeval.display import UNKNOWN, Result, format_cell
+from traceeval.analyses.tables import Answer, interval_text
+from traceeval.display import UNKNOWN
 from traceeval.metrics import ALIASES, COST, LATENCY, Columns, as_list
 from traceeval.population import Population
 from traceeval.quantiles import Level, level_name, parse_level
 
 if TYPE_CHECKING:
-    import altair as alt
+    from traceeval.charts import Chart
 
 LEVELS = ("p50", "p90", "p95", "p99")
 METRICS = (LATENCY, COST)
 
 
-class Tails(Result):
+class Tails(Answer):
     """One row per group and metric."""
 
     def __init__(
         self, population: Population, by: Columns, metrics: Columns, levels: Sequence[Level]
     ) -> None:
-        self.population = population
         self.by = as_list(by)
         self.metrics = as_list([ALIASES.get(name, name) for name in as_list(metrics)])
         self.levels = sorted(
@@ -47,9 +47,7 @@ class Tails(Result):
             pd.DataFrame(counts, columns=["n", "n_partial", "n_unknown"], dtype="int64"),
             pd.DataFrame(values, columns=["mean", *names, "max", *interval_names], dtype="float64"),
         ]
-        notes = population.notes(groups) + ([] if groups else ["No trace passes the filters."])
-        self.scope = population.scope(self.by)
-        super().__init__(f"Tails{self.scope}", pd.concat(blocks, axis=1), notes)
+        super().__init__("Tails", population, by, pd.concat(blocks, axis=1), population.notes(groups))
 
     def readable(self) -> pd.DataFrame:
         """Only the highest quantile's interval, in one cell."""
@@ -62,11 +60,8 @@ class Tails(Result):
             ]
         return table
 
-    def chart(self, *args: Any, **options: Any) -> "alt.TopLevelMixin":
+    def chart(self, metric: str | None = None, threshold: Any = None) -> "Chart":
+        """The tail curve, or for cost its distribution. `threshold` is a value, a dict by group, or a contract."""
         from traceeval.charts.tails import tails_chart
 
-        return tails_chart(self, *args, **options)
-
-
-def interval_text(low: Any, high: Any) -> str:
-    return " to ".join("open" if pd.isna(end) else format_cell(end) for end in (low, high))
+        return tails_chart(self, metric, threshold)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from traceeval.analyses.tables import keys_of
 from traceeval.charts.drawing import MUTED, Chart, Spec, themed
 from traceeval.display import format_cell
 from traceeval.metrics import COST, LATENCY
@@ -22,7 +23,7 @@ class Groups:
     def __init__(self, rows: pd.DataFrame, by: Sequence[str], size: str, limit: int = MAX_GROUPS) -> None:
         self.by = list(by)
         sizes: dict[tuple[Any, ...], float] = {}
-        for key, amount in zip(self._keys(rows), rows[size].astype(float).fillna(0), strict=True):
+        for key, amount in zip(keys_of(rows, self.by), rows[size].astype(float).fillna(0), strict=True):
             sizes[key] = sizes.get(key, 0) + amount
         self.keys = sorted(sizes, key=lambda key: -sizes[key])[:limit]
         self.names = [self._name(key) for key in self.keys]
@@ -34,12 +35,8 @@ class Groups:
     def numbered(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The rows of the shown groups, with each group's number as `g`."""
         places = {key: place for place, key in enumerate(self.keys)}
-        rows = rows.assign(g=[places.get(key, -1) for key in self._keys(rows)])
+        rows = rows.assign(g=[places.get(key, -1) for key in keys_of(rows, self.by)])
         return rows[rows.g >= 0]
-
-    def _keys(self, rows: pd.DataFrame) -> Iterable[tuple[Any, ...]]:
-        columns = [rows[name].astype(object).where(rows[name].notna(), None).tolist() for name in self.by]
-        return zip(*columns, strict=True) if columns else [()] * len(rows)
 
     def _name(self, key: tuple[Any, ...]) -> str:
         parts = (

@@ -29,7 +29,6 @@ SHARES = {1: "100%", 0.5: "50% · p50", 0.1: "10% · p90", 0.01: "1% · p99", 0.
 
 
 def tails_chart(tails: "Tails", metric: str | None = None, threshold: Any = None) -> Chart:
-    """`threshold` is a value, a dict of values by group, or a Contract."""
     metric = ALIASES.get(metric or "", metric) or next(iter(tails.metrics), LATENCY)
     population = tails.population
     groups = Groups(tails.rows.assign(traces=tails.rows.n + tails.rows.n_unknown), tails.by, "traces")

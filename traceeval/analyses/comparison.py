@@ -1,0 +1,200 @@
+"""Two windows, releases or routes, compared within each group."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from traceeval.analyses.tables import Answer, interval_text, percent, ratio
+from traceeval.clickhouse import agg
+from traceeval.display import UNKNOWN, Result, format_cell, mask_texts
+from traceeval.errors import TraceevalError
+from traceeval.metrics import ALIASES, Columns, as_list
+from traceeval.population import Population
+from traceeval.quantiles import Distribution, Group, Level, Quantile, level_name, parse_level
+
+if TYPE_CHECKING:
+    from traceeval.charts import Chart
+
+LEVELS = ("p50", "p95", "p99")
+SIDES = ("baseline", "candidate")
+HIGHER, LOWER, UNCLEAR, TOO_FEW = "higher", "lower", "no clear change", "too few traces"
+# A share of the traffic that has moved between groups, above which the pooled figures are worth a warning.
+NOTABLE_SHIFT = 0.02
+
+Side = dict[tuple[Any, ...], Group]
+
+
+class Comparison(Answer):
+    """One row per group, metric and quantile. `mix` has each group's share of the traffic on both sides."""
+
+    def __init__(
+        self,
+        populations: Sequence[Population],
+        on: str | None,
+        values: Sequence[Any],
+        by: Columns,
+        metrics: Columns,
+        levels: Sequence[Level],
+    ) -> None:
+        """Two populations, or one with the column `on` whose `values` name the sides."""
+        by = [name for name in as_list(by) if name != on]
+        self.metrics = as_list([ALIASES.get(name, name) for name in as_list(metrics)])
+        self.levels = sorted(
+            {parse_level(level) for level in ([levels] if isinstance(levels, str) else levels)}
+        )
+        found = [
+            each.distributions(
+                [*by, *as_list(on)], self.metrics, self.levels, {"weight": agg("sum", each.weight)}
+            )
+            for each in populations
+        ]
+        if on:
+            names = _two_values(
+                on, {_text(group.keys[on]) for group in found[0] if group.keys[on] is not None}, values
+            )
+            found = [
+                [g for g in found[0] if g.keys[on] is not None and _text(g.keys[on]) == name]
+                for name in names
+            ]
+            names = [f"{on} {names[0]}", names[1]]
+        else:
+            names = [str(each.snapshot.window) for each in populations]
+        sides = [{tuple(group.keys[name] for name in by): group for group in groups} for groups in found]
+        keys = sorted({*sides[0], *sides[1]}, key=lambda key: [(part is None, part) for part in key])
+
+        self.mix = _mix(populations[0], by, keys, sides)
+        self.caveats = _mix_notes(self.mix, self.metrics, keys, sides)
+        for population, groups in zip([populations[0], populations[-1]], found, strict=True):
+            self.caveats += population.notes(groups)
+        if len({each.snapshot.prices and each.snapshot.prices.sha256 for each in populations}) > 1:
+            self.caveats.append("The two snapshots use different price tables, which alone can change cost.")
+        self.caveats = list(dict.fromkeys(self.caveats))
+        reading = "A change is higher or lower only if its whole 95% interval is."
+        super().__init__("", populations[0], by, self._changes(by, keys, sides), [reading, *self.caveats])
+        self.title = (
+            f"Change from {names[0]} to {names[1]}" if on else f"Change from ({names[0]}) to ({names[1]})"
+        )
+        self.title += self.scope if on else f" by {', '.join(by)}" * bool(by)
+        self.mix.title = "Traffic mix" + self.title.removeprefix("Change")
+
+    def _changes(self, by: list[str], keys: list[tuple[Any, ...]], sides: list[Side]) -> pd.DataFrame:
+        labels, counts, values = [], [], []
+        for key in keys:
+            groups = [side.get(key) for side in sides]
+            for metric in self.metrics:
+                found = [group.metrics[metric] if group else Distribution(0, None, None) for group in groups]
+                unknown = [
+                    group.traces - own.n if group else 0 for group, own in zip(groups, found, strict=True)
+                ]
+                partial = [g.extras.get("n_partial", 0) if g and metric == "cost_usd" else 0 for g in groups]
+                for level in self.levels:
+                    old, new = (own.quantiles.get(level, Quantile()) for own in found)
+                    labels.append([*key, metric, level_name(level), _verdict(old, new, groups)])
+                    counts.append([found[0].n, found[1].n, *partial, *unknown])
+                    values.append([old.value, old.low, old.high, new.value, new.low, new.high])
+        named = pd.DataFrame(labels, columns=[*by, "metric", "quantile", "verdict"], dtype=object)
+        before, before_low, before_high, after, after_low, after_high = (
+            np.array(values, float).reshape(-1, 6).T
+        )
+        counted = [f"{count}_{side}" for count in ("n", "n_partial", "n_unknown") for side in SIDES]
+        # The farthest that the two intervals allow. That is cautious, as a table holds many comparisons.
+        table = named.drop(columns="verdict").assign(
+            baseline=before,
+            candidate=after,
+            change=after - before,
+            change_low=after_low - before_high,
+            change_high=after_high - before_low,
+            relative=ratio(after, before) - 1,
+            relative_low=ratio(after_low, before_high) - 1,
+            relative_high=ratio(after_high, before_low) - 1,
+            verdict=named.verdict,
+        )
+        return pd.concat([table, pd.DataFrame(counts, columns=counted, dtype="int64")], axis=1)
+
+    def readable(self) -> pd.DataFrame:
+        rows = self.rows
+        ends = zip(rows.change, rows.relative_low, rows.relative_high, strict=True)
+        return rows.loc[:, :"candidate"].assign(
+            change=[percent(change, "+") for change in rows.relative],
+            **{
+                "95% interval": [
+                    UNKNOWN if pd.isna(change) else interval_text(low, high, lambda end: percent(end, "+"))
+                    for change, low, high in ends
+                ]
+            },
+            verdict=rows.verdict,
+            **{
+                count: [f"{a:,} / {b:,}" for a, b in rows[[f"{count}_{side}" for side in SIDES]].to_numpy()]
+                for count in ("n", "n_unknown")
+            },
+        )
+
+    def chart(self) -> "Chart":
+        from traceeval.charts.comparison import comparison_chart
+
+        return comparison_chart(self)
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _two_values(on: str, present: set[str], asked: Sequence[Any]) -> list[str]:
+    # In the order of versions: 2.9 comes before 2.10.
+    ordered = sorted(present, key=lambda text: re.sub(r"\d+", lambda digits: digits[0].zfill(20), text))
+    names = [None if value is None else _text(value) for value in asked]
+    others = [value for value in ordered if value not in names]
+    if len(ordered) == 2:
+        names = [others.pop(0) if name is None else name for name in names]
+    if names[0] == names[1] or not present.issuperset(names):
+        listed = ", ".join(map(format_cell, mask_texts(ordered[:10]))) + ", …" * (len(ordered) > 10)
+        raise TraceevalError(
+            f"`baseline` and `candidate` must be two different values of {on}. These traces have {listed or 'none'}."
+        )
+    return [str(name) for name in names]
+
+
+def _verdict(old: Quantile, new: Quantile, groups: list[Group | None]) -> str:
+    if None in groups:
+        return f"only in {SIDES[groups[0] is None]}"
+    if old.value is None or new.value is None:
+        return "not known"
+    if new.low is not None and old.high is not None and new.low > old.high:
+        return HIGHER
+    if new.high is not None and old.low is not None and new.high < old.low:
+        return LOWER
+    return TOO_FEW if None in (old.low, old.high, new.low, new.high) else UNCLEAR
+
+
+def _mix(population: Population, by: list[str], keys: list[tuple[Any, ...]], sides: list[Side]) -> Result:
+    table = pd.DataFrame([list(key) for key in keys], columns=by, dtype=object)
+    for name, side in zip(SIDES, sides, strict=True):
+        weights = [side[key].extras["weight"] if key in side else 0 for key in keys]
+        table[f"n_{name}"] = [side[key].traces if key in side else 0 for key in keys]
+        table[f"{name}_share"] = ratio(weights, sum(weights))
+    return Answer("Traffic mix", population, by, table, [])
+
+
+def _mix_notes(mix: Result, metrics: list[str], keys: list[tuple[Any, ...]], sides: list[Side]) -> list[str]:
+    """How much of the change in the pooled mean is only a change in who calls."""
+    shares = mix.rows[[f"{name}_share" for name in SIDES]].to_numpy(float).T
+    moved = np.abs(shares[1] - shares[0]).sum() / 2
+    if not moved >= NOTABLE_SHIFT:
+        return []
+    notes = [
+        f"The mix shifted: {percent(moved)} of the traffic moved between groups. Read the rows, not pooled figures."
+    ]
+    for metric in metrics:
+        means = np.array(
+            [[side[k].metrics[metric].mean if k in side else None for k in keys] for side in sides], float
+        )
+        known = ~np.isnan(means)
+        if (both := known.all(axis=0)).any():
+            pooled = [np.average(means[n, known[n]], weights=shares[n, known[n]]) for n in (0, 1)]
+            fixed = means[:, both] @ shares[0, both]
+            changes = (percent(float(ratio(after, before)) - 1, "+") for before, after in (pooled, fixed))
+            notes.append("Mean {}: {} pooled, and {} at the baseline's mix.".format(metric, *changes))
+    return notes

@@ -1,0 +1,50 @@
+"""What the analyses' tables have in common."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from traceeval.display import UNKNOWN, Result, format_cell
+from traceeval.metrics import Columns, as_list
+from traceeval.population import Population
+
+
+class Answer(Result):
+    """A table about the groups of a population. Columns that end in `share` are fractions, shown as percent."""
+
+    def __init__(
+        self, subject: str, population: Population, by: Columns, rows: pd.DataFrame, notes: Iterable[str]
+    ) -> None:
+        self.population = population
+        self.by = as_list(by)
+        self.scope = f"{' by ' if self.by else ''}{', '.join(self.by)}, {population.snapshot.window}"
+        notes = [*population.notes(), "No trace passes the filters."] if rows.empty else notes
+        super().__init__(subject + self.scope, rows.reset_index(drop=True), notes)
+
+    def readable(self) -> pd.DataFrame:
+        shares = [name for name in self.rows.columns[len(self.by) :] if name.endswith("share")]
+        return self.rows.assign(**{name: self.rows[name].map(percent) for name in shares})
+
+
+def keys_of(rows: pd.DataFrame, by: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Each row's group, with None for a missing value."""
+    columns = [rows[name].astype(object).where(rows[name].notna(), None).tolist() for name in by]
+    return list(zip(*columns, strict=True)) if columns else [()] * len(rows)
+
+
+def ratio(part: Any, whole: Any) -> np.ndarray:
+    """NaN where either is unknown, or the whole is zero."""
+    part, whole = (np.array(values, dtype=object).astype(float) for values in (part, whole))
+    return part / np.where(whole > 0, whole, np.nan)
+
+
+def percent(share: float | None, sign: str = "") -> str:
+    if share is None or pd.isna(share):
+        return UNKNOWN
+    return f"{share:{sign},.1%}" if abs(share) >= 0.001 or not share else f"{share:{sign}.3%}"
+
+
+def interval_text(low: Any, high: Any, form: Any = format_cell) -> str:
+    return " to ".join("open" if pd.isna(end) else form(end) for end in (low, high))
