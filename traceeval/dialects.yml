@@ -71,7 +71,7 @@ dialects:
       - llm.input_messages.N.message.content
       - llm.input_messages.N.message.contents.0.message_content.text
       - input.value
-    output: [output.value, llm.output_messages.N.message.role]
+    output: [output.value, llm.output_messages.N.message.content, llm.output_messages.N.message.role]
     tool_name: [tool.name]
     tool_call_id: [tool.id, tool_call.id]
     documents: [retrieval.documents.N.document.content, reranker.output_documents.N.document.content]
@@ -120,6 +120,7 @@ dialects:
     input: [gen_ai.prompt.N.content, traceloop.entity.input]
     output: [gen_ai.completion.N.content, gen_ai.completion.N.role, traceloop.entity.output]
     tool_label: [traceloop.entity.name]
+    documents: ["@db.query.result/db.query.result.document"]
 
   openlit:
     cache_read_tokens: [gen_ai.usage.prompt_tokens_details.cached_tokens]
@@ -132,6 +133,7 @@ dialects:
     cache_write_tokens: [gen_ai.usage.details.cache_write_tokens, gen_ai.usage.details.cache_creation_input_tokens]
     reasoning_tokens: [gen_ai.usage.details.reasoning_tokens, gen_ai.usage.details.thoughts_tokens]
     cost: [operation.cost]
+    input: [pydantic_ai.all_messages, all_messages_events]
     output: [final_result]
     tool_arguments: [tool_arguments]
     tool_result: [tool_response]
@@ -231,6 +233,9 @@ cached_beside_input:
     ai.usage.cachedInputTokens: .
     ai.usage.inputTokenDetails.cacheReadTokens: ^$
     ai.request.headers.user-agent: ^$|\bai/[1-5]\.
+
+# Input keys that hold a whole run, answers included. The input is what comes up to the user's last message.
+transcripts: [pydantic_ai.all_messages, all_messages_events]
 
 workflow_outcomes:
   completed: success
