@@ -79,6 +79,10 @@ class Population:
             roots = self.snapshot.roots.op()
             moved = {ops.Field(roots, name): self.rows[name].op() for name in roots.schema}
             test = where.op().replace(moved, filter=ops.Value).to_expr()
+            if test.op().relations - {self.rows.op()}:
+                raise TraceevalError(
+                    "The filter is on another table. Write it with ibis's `_`, as in _.outcome."
+                )
         elif isinstance(where, Deferred) or callable(where):
             (test,) = self.rows.bind(where)
         else:

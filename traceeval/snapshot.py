@@ -14,6 +14,7 @@ from traceeval.analyses.breakdown import Breakdown
 from traceeval.analyses.costs import Costs
 from traceeval.analyses.overlap import Overlap
 from traceeval.analyses.tails import LEVELS, METRICS, Tails
+from traceeval.analyses.trace import Trace
 from traceeval.analyses.trend import DAILY_LEVELS, Trend
 from traceeval.clickhouse import agg, fn
 from traceeval.columns import DETAILS, snapshot_columns
@@ -34,6 +35,7 @@ from traceeval.stores import ParquetStore, ScratchStore, Store
 from traceeval.window import DAY_NS, Moment, Window, nanoseconds, parse_time
 
 if TYPE_CHECKING:
+    from traceeval.charts.picker import Picker
     from traceeval.source import Source
 
 
@@ -146,6 +148,16 @@ class Snapshot:
         snapshots = [self, on] if isinstance(on, Snapshot) else [self]
         populations = [each.population(**traces) for each in sorted(snapshots, key=lambda s: s.window.since)]
         return comparison.Comparison(populations, column, (baseline, candidate), by, metrics, levels)
+
+    def trace(self, trace_id: str | None = None, **traces: Any) -> Trace:
+        """One trace's spans, with masked content. With no id, the slowest trace that passes `where`."""
+        return Trace(self.population(**{"all_traces": trace_id is not None} | traces), trace_id)
+
+    def pick(self, name: str, scenario: Columns = None, metric: str = LATENCY, **options: Any) -> "Picker":
+        """A threshold to drag in a notebook; then see its `.value` and `.contract()`. `options` are `derive`'s."""
+        from traceeval.charts.picker import Picker
+
+        return Picker(self, name, scenario, metric, **options)
 
     derive = derive
 

@@ -58,7 +58,7 @@ class Costs(Answer):
         )
         notes = [
             _unknown_note(table.n_partial.sum(), table.n_unknown.sum()),
-            *[f"Retry cost is not known for {n:,} traces." for n in [found.n_retry_unknown.sum()] if n],
+            *[f"Traces whose retry cost is not known: {n:,}." for n in [found.n_retry_unknown.sum()] if n],
             *population.notes(environments=found.get("environments", ())),
         ]
         table = table.sort_values(metrics.as_list(by)).sort_values("share", ascending=False, kind="stable")

@@ -13,6 +13,7 @@ from traceeval.metrics import COST, LATENCY
 
 MAX_GROUPS = 40
 WIDTH = 620
+BESIDE = {"align": "left", "dx": 5}
 NAME = "names[datum.value]"
 _TITLES = {LATENCY: "Latency", COST: "Cost per trace"}
 
@@ -84,7 +85,7 @@ def named_rows() -> Spec:
 
 def colours(field: str, meanings: dict[str, str]) -> Spec:
     scale = {"domain": list(meanings), "range": list(meanings.values())}
-    return word(field, scale=scale, legend={"orient": "top"})
+    return word(field, scale=scale, legend={"orient": "top", "symbolOpacity": 1})
 
 
 def keyed(*entries: tuple[str, str, Spec]) -> list[Spec]:

@@ -9,7 +9,6 @@ from traceeval.charts.parts import Groups, layer, number, word
 if TYPE_CHECKING:
     from traceeval.contracts.selection import Funnel, Strata
 
-_BESIDE = {"align": "left", "dx": 5}
 _TRACES = {"format": ",d", "tickMinStep": 1, "tickCount": 6}
 
 
@@ -30,7 +29,7 @@ def funnel_chart(funnel: "Funnel") -> Chart:
             ("remaining", BLUE, layer("bar", x=number("remaining", "Traces", axis=_TRACES), **shared)),
             ("removed by the rule", GREY, layer("bar", x="remaining", x2="before", **shared)),
         ),
-        layer("text", _BESIDE, x="before", text=word("label"), **shared),
+        layer("text", parts.BESIDE, x="before", text=word("label"), **shared),
     ]
     return themed(parts.single(rows, layers, {"step": 24}, 480), funnel.title, funnel.notes, list(lines.rule))
 
@@ -54,6 +53,6 @@ def strata_chart(strata: "Strata") -> Chart:
             ("other candidates", GREY, layer("bar", x="sampled", x2="candidates", **shared)),
             ("quota", ORANGE, layer("tick", {"thickness": 3, "opacity": 1}, x="quota", **shared)),
         ),
-        layer("text", _BESIDE, x="end", text=word("label"), **shared),
+        layer("text", parts.BESIDE, x="end", text=word("label"), **shared),
     ]
     return themed(parts.single(rows, layers, {"step": 22}, 480), strata.title, groups.notes, groups.names)

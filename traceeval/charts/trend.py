@@ -1,0 +1,82 @@
+"""Quantiles day by day."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from traceeval.charts import parts
+from traceeval.charts.drawing import PALETTE, Chart, themed
+from traceeval.charts.parts import MAX_GROUPS, Groups, layer, number
+from traceeval.errors import TraceevalError
+from traceeval.metrics import ALIASES
+from traceeval.quantiles import level_name
+
+if TYPE_CHECKING:
+    from traceeval.analyses.trend import Trend
+
+MAX_POINTS = 2400
+
+
+def trend_chart(trend: "Trend", metric: str | None = None) -> Chart:
+    metric = ALIASES.get(metric or "", metric) or trend.metrics[0]
+    if metric not in trend.metrics:
+        raise TraceevalError(f"This trend has no {metric}. Ask for it with `metrics`.")
+    title = f"{parts.metric_name(metric)}: trend{trend.scope}"
+    known = trend.rows[(trend.rows.metric == metric) & (trend.rows.n > 0)]
+    levels = [level_name(level) for level in trend.levels][-len(PALETTE) :]
+    if known.empty or not levels:
+        return parts.nothing(title, "No trace has a known value.", trend.notes)
+    every_day = sorted(set(known.day))
+    days = every_day[-(MAX_POINTS // len(levels)) :]
+    limit = min(MAX_GROUPS, MAX_POINTS // len(levels) // len(days))
+    groups = Groups(known, trend.by[:-1], "n", limit)
+    shown = groups.numbered(known[known.day >= days[0]])
+    rows = pd.concat(
+        shown[["g", "day", "n"]].assign(
+            level=name, value=shown[name], low=shown[f"{name}_low"], high=shown[f"{name}_high"]
+        )
+        for name in levels
+    )
+    is_closed = "isValid(datum.low) && isValid(datum.high)"
+    ticks = {
+        "format": "%b %-d",
+        "tickCount": {"interval": "day", "step": len(days) // 8 + 1},
+        "labelSeparation": 6,
+    }
+    shared = {
+        "x": {
+            "field": "day",
+            "type": "temporal",
+            "title": "Day (UTC)",
+            "scale": {"type": "utc", "padding": 8},
+            "axis": ticks,
+        },
+        "color": parts.colours("level", dict(zip(levels, PALETTE, strict=False))),
+    }
+    y = number("value", parts.metric_name(metric), axis=parts.axis(metric, tickCount=4), stack=None)
+    tooltip = parts.tips(
+        *(("name", "Group"), ("date", "Day"), ("level", "Quantile"), parts.tip("value", "Value", metric)),
+        *(parts.tip("low", "95% from", metric), parts.tip("high", "95% to", metric), ("n", "Traces", ",")),
+    )
+    layers = [
+        layer(
+            "rule",
+            {"opacity": 0.3, "strokeWidth": 4 if len(days) < 32 else 1},
+            is_closed,
+            y=y | {"field": "low"},
+            y2="high",
+            **shared,
+        ),
+        layer("line", {"strokeWidth": 1.6}, y=y, **shared),
+        layer("circle", {"size": 28 if len(days) < 32 else 4, "opacity": 1}, y=y, tooltip=tooltip, **shared),
+    ]
+    view = parts.panels(rows, layers, rows.g.nunique(), own="y")
+    view["data"]["format"]["parse"]["day"] = "utc:'%Y-%m-%d'"
+    view["transform"].append({"calculate": "utcFormat(datum.day, '%Y-%m-%d')", "as": "date"})
+    unknown = trend.rows.n_unknown[trend.rows.metric == metric].sum()
+    notes = [
+        "Bars are 95% intervals; a day with too few traces has none.",
+        *[f"Traces with no known value, which are left out: {unknown:,}."] * bool(unknown),
+        *[f"The last {len(days):,} days are shown."] * (days != every_day),
+    ]
+    return themed(view, title, notes + groups.notes + trend.notes, groups.names)
