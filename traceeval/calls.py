@@ -104,7 +104,7 @@ def _amount(reader: SpanReader, state: ir.IntegerValue, prices: Prices | None) -
     """A usable amount in dollars, or else the fault that spoils it."""
     text = reader.text("cost")
     if is_absent(text):
-        return {"amount": const(Decimal(NONE)), "fault": const(0)}
+        return {"amount": const(Decimal(NONE)), "fault": const(0), "claims": const(False)}
     written = parse_amount(text)
     currency = reader.text("currency")
     dollars = written
@@ -120,7 +120,11 @@ def _amount(reader: SpanReader, state: ir.IntegerValue, prices: Prices | None) -
         0,
     )  # fmt: skip
     usable = filled(text) & (fault == 0) & (state != UNKNOWN)
-    return {"amount": when(usable, fn("ifNull", dollars, ZERO), Decimal(NONE)), "fault": fault}
+    return {
+        "amount": when(usable, fn("ifNull", dollars, ZERO), Decimal(NONE)),
+        "fault": fault,
+        "claims": filled(text),
+    }
 
 
 def count_calls(spans: Array, forest: Forest, depths: Array, prices: Prices | None) -> Array:
@@ -232,23 +236,38 @@ def _merge(parts: Array) -> ir.StructValue:
         )
 
     has_id = of_account("billing") > 0
+    numbers = arrays.numbered(spans)
+    # The first copy that claims an amount decides, even with a broken one; later states describe other amounts.
+    claim = arrays.first(lambda _, span: (span.billing > 0) & span.claims, numbers, spans)
+    heard = where(lambda _, n: (claim == 0) | (n <= claim), spans, numbers)
+    state = arrays.first(lambda state: state > 0, field(heard, "state"))
+    # A zero is explained when the call is said to be free.
+    fault = arrays.first(
+        lambda fault: (
+            (fault > 0) & ((state < CACHED) | (claim > 0) | (fault != fault_bit("unexplained_zero")))
+        ),
+        field(heard, "fault"),
+    )
+    # An agent span that repeats its last call's response id must not time that call.
+    model_span = arrays.first(lambda _, span: (span.role == 1) | (span.role == 2), numbers, spans)
+    main = arrays.element(spans, when(has_id | (model_span == 0), 1, model_span))
     # A broken amount on the account is a claim too: an inner span's estimate must not stand in for it.
-    spoiled = has_id & (of_account("fault") > 0) & (of_payer(field(spans, "billing")) == 0)
+    spoiled = (claim > 0) & (arrays.element(field(spans, "amount"), claim) < 0)
     return struct(
-        span_id=of_account("span_id"),
-        start=of_account("start"),
-        duration=of_account("duration"),
-        failed=of_account("failed"),
-        role=of_account("role"),
-        is_top=of_account("parent") == 0,
+        span_id=main.span_id,
+        start=main.start,
+        duration=main.duration,
+        failed=main.failed,
+        role=main.role,
+        is_top=main.parent == 0,
         has_id=has_id,
         is_call=has_id | arrays.exists(lambda leaf: leaf, field(parts, "leaf")),
         covered=arrays.element(field(parts, "covered"), 1),
         model=first("model", filled),
         provider=first("provider", filled),
         pricing_version=first("pricing_version", filled),
-        state=first("state", lambda state: state > 0),
-        fault=first("fault", lambda fault: fault > 0),
+        state=state,
+        fault=fault,
         repeat=arrays.exists(lambda repeat: repeat, field(spans, "repeat")),
         retries=first("retries", lambda retries: retries > 0),
         amount=when(spoiled, NONE, filled_in("amount", "counts_cost")),
@@ -349,8 +368,13 @@ def _with_retries(calls: Array) -> Array:
         columns["timed"],
     )
     failed_at = each(lambda at: fn("toInt64", at), failed_at)
+    # The model call before each, passing over wrappers and paid tools.
+    made = where(lambda _, is_call: is_call, arrays.numbered(calls), columns["is_call"])
+    before = arrays.pick(
+        arrays.previous(made, fn("toUInt32", 0)), arrays.positions(arrays.numbered(calls), made)
+    )
     after_failure = each(
-        lambda call, at: call.start >= at, calls, arrays.previous(failed_at, fn("toInt64", never))
+        lambda call, n, at: (n > 0) & (call.start >= at), calls, before, arrays.pick(failed_at, before)
     )
     columns["retry"] = each(
         lambda call, after, timed: call.repeat | (after & timed), calls, after_failure, columns["timed"]
@@ -358,6 +382,8 @@ def _with_retries(calls: Array) -> Array:
     columns["fallback"] = each(
         # A failed call names the model that was asked for, and a good one often its dated release.
         lambda call, retry, last: retry & filled(last) & filled(call.model) & ~call.model.contains(last),
-        *(calls, after_failure, arrays.previous(columns["model"], "")),
+        calls,
+        each(lambda after, timed: after & timed, after_failure, columns["timed"]),
+        arrays.pick(columns["model"], before),
     )
     return arrays.zipped(**columns)
