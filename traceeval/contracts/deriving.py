@@ -77,7 +77,7 @@ class Request:
         return self.level is self.value is self.top is None
 
     def settled(self, group: Group) -> "Request":
-        """`AUTO` as the highest usual quantile with a closed interval. Too few traces for any are all kept."""
+        """`AUTO` as the highest usual quantile with a closed interval. With none, all are kept."""
         if not self.is_auto:
             return self
         found = group.metrics[self.metric].quantiles
@@ -179,7 +179,7 @@ def derive(
     requests = [request.settled(groups[request.scenario]) for request in requests]
     _refuse_open_intervals(requests, groups)
 
-    evidence = _evidence(population, requests, groups, combine)
+    evidence = _evidence(population, base, requests, groups, combine)
     threshold_rules = _threshold_rules(requests, [entry["value"] for entry in evidence], combine)
     if "any_of" in rules.keys() & threshold_rules.keys():
         raise TraceevalError(
@@ -266,7 +266,11 @@ def _refuse_open_intervals(requests: list[Request], groups: Mapping[Any, Group])
 
 
 def _evidence(
-    population: Population, requests: list[Request], groups: Mapping[Any, Group], combine: str
+    population: Population,
+    base: Selection,
+    requests: list[Request],
+    groups: Mapping[Any, Group],
+    combine: str,
 ) -> list[dict[str, Any]]:
     values: dict[Request, Decimal] = {}
     for request in requests:
@@ -279,7 +283,7 @@ def _evidence(
     others = dict(values) if combine == "and" else {}
     for metric in RULE_KEYS:
         if wanted := [request for request in requests if request.top and request.metric == metric]:
-            values |= _values_of_top(population, wanted, others)
+            values |= _values_of_top(replace(population, rows=base.rows), wanted, others)
 
     daily = daily_shares(population, [(r.scenario, r.metric, values[r]) for r in requests])
     entries = []
@@ -331,7 +335,7 @@ def _values_of_top(
     )
     found = {row["key"] or None: row for row in population.snapshot.engine.rows(query)}
     for request in requests:
-        if (n := found[request.scenario]["n"]) < wanted[request.scenario]:
+        if (n := found.get(request.scenario, {"n": 0})["n"]) < wanted[request.scenario]:
             raise TraceevalError(
                 f"{request.top:,} traces are wanted by {request.subject}, but only {n:,} pass. Ask for fewer."
             )

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from scipy.special import betaincinv
 
+from traceeval.contracts.evidence import before_thresholds, evidenced_thresholds, rule_of
 from traceeval.contracts.model import Contract, load_contract
-from traceeval.contracts.rules import Rule, Where, parse_number
-from traceeval.contracts.selection import Selection, prices_for
-from traceeval.contracts.shares import DayShare, daily_shares, threshold_rule
+from traceeval.contracts.selection import prices_for
+from traceeval.contracts.shares import DayShare, daily_shares
 from traceeval.display import Result
 from traceeval.errors import TraceevalError
 from traceeval.metrics import COST
-from traceeval.population import Population
 from traceeval.window import Moment
 
 if TYPE_CHECKING:
@@ -40,10 +39,10 @@ class Drift(Result):
                 f"{contract.selection_id} and this snapshot price calls differently. Take the snapshot "
                 f"with pricing={contract.pricing_version!r}."
             )
-        derived_on = _without(contract.rules, {_rule(entry) for entry in entries})
-        everyone = Selection(contract.changed(where=derived_on.written(), evidence=None), snapshot)
-        population = Population(snapshot, everyone.traffic, contract.cost_states, snapshot.facts.weighted)
-        daily = daily_shares(population, [(e.get("scenario"), e["metric"], _rule(e).value) for e in entries])
+        population = before_thresholds(contract, snapshot)
+        daily = daily_shares(
+            population, [(e.get("scenario"), e["metric"], rule_of(e).value) for e in entries]
+        )
         # Split between the thresholds, so that many of them raise no more false alarms than one.
         alpha = 0.05 / len(entries)
         rows = pd.DataFrame(
@@ -66,41 +65,6 @@ def drift_in_source(
     prices = prices_for(contract, [path.parent, Path("contracts")])
     start = since or (None if until else contract.window.until)
     return Drift(contract, take_snapshot(source, start, until, prices), tolerance)
-
-
-def evidenced_thresholds(contract: Contract) -> list[dict[str, Any]]:
-    """The evidence for each threshold. There is none once a threshold was changed by hand."""
-    where = contract.rules
-    stated = {
-        (part.scenario or where.scenario, rule) for part in (where, *where.any_of) for rule in part.rules
-    }
-    stated |= {(None, rule) for _, rule in stated}
-    try:
-        entries = list(contract.evidence["thresholds"])
-        holds = all(
-            (entry.get("scenario"), _rule(entry)) in stated
-            and entry["n"] > 0
-            and 0 <= entry["share_at_or_above"] <= 1
-            for entry in entries
-        )
-    except (AttributeError, KeyError, TypeError, ValueError):  # `evidence` may hold anything
-        return []
-    return entries if holds else []
-
-
-def _rule(entry: dict[str, Any]) -> Rule:
-    return threshold_rule(entry["metric"], parse_number(entry["value"]))
-
-
-def _without(where: Where, thresholds: set[Rule]) -> Where:
-    """The rules that describe the population which the thresholds were derived on."""
-    branches = tuple(_without(branch, thresholds) for branch in where.any_of)
-    # Branches that `derive` made say no more than the scenarios, which a rule of their own lists.
-    own = branches != where.any_of and all(
-        rule.column == "scenario" for each in branches for rule in each.rules
-    )
-    kept = () if own else where.any_of
-    return Where(tuple(rule for rule in where.rules if rule not in thresholds), kept)
 
 
 def _judge(entry: dict[str, Any], days: list[DayShare], alpha: float, tolerance: float) -> dict[str, Any]:

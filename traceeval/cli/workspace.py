@@ -1,0 +1,86 @@
+"""Commands that make a workspace, run its notebooks and write reviews."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from traceeval.cli.app import ConfigOption, ContractsOption, SourceOption, app, show
+
+
+def _say(line: str) -> None:
+    sys.stderr.write(f"{line}\n")
+
+
+def _lab_command(folder: Path) -> str:
+    return shlex.join([sys.executable, "-m", "jupyterlab", str(folder)])
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="Files that it already has are kept.")] = Path(),
+) -> None:
+    """Make a workspace with the notebooks, ready for JupyterLab."""
+    from traceeval.workspace.folder import IGNORED, init
+
+    files = init(folder)
+    for path, is_new in files.items():
+        print(f"{'wrote' if is_new else 'kept '} {path}")
+    if not files[folder / ".gitignore"]:
+        _say(f"Your .gitignore should list: {' '.join(IGNORED)}")
+    _say(f"Set `source` in {folder / 'traceeval.yml'}, then run: {_lab_command(folder)}")
+
+
+@app.command()
+def demo(folder: Annotated[Path, typer.Argument(help="The workspace to make.")] = Path("demo")) -> None:
+    """Run the whole job on generated traces, through the notebooks."""
+    from traceeval.workspace.demo import demo
+
+    places = demo(folder, _say) | {"Explore it": _lab_command(folder)}
+    width = max(map(len, places)) + 1
+    for label, place in places.items():
+        print(f"{label + ':':{width}} {place}")
+
+
+@app.command()
+def review(
+    contract: Annotated[Path, typer.Argument(help="A contract's YAML file.")],
+    source: SourceOption = None,
+    export: Annotated[Path | None, typer.Option(help="The export to describe. Default: a fresh one.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Default: reviews/<selection_id>.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write an eval review, as Markdown with pictures and as one offline HTML page. Prints their paths."""
+    from traceeval import reviews
+
+    written = reviews.review(contract, source, export=export, out=out, config=config)
+    print(written.markdown, written.html, sep="\n")
+    for failure in written.failures:
+        _say(failure)
+    raise typer.Exit(1 if written.failures else 0)
+
+
+@app.command()
+def reproduce(
+    contract: Annotated[
+        list[Path] | None, typer.Argument(help="Default: every contract in the folder.", show_default=False)
+    ] = None,
+    source: SourceOption = None,
+    record: Annotated[
+        bool, typer.Option("--record", help="Record the manifest of a contract that has none.")
+    ] = False,
+    junit: Annotated[Path | None, typer.Option(help="Also write the results as JUnit XML.")] = None,
+    out: Annotated[Path, typer.Option(help="Where to keep the executed notebooks.")] = Path("runs"),
+    contracts: ContractsOption = Path("contracts"),
+    config: ConfigOption = None,
+) -> None:
+    """Rerun the export notebook for each contract, and compare with its recorded manifest."""
+    from traceeval import workspace
+
+    result = workspace.reproduce(
+        contract or (), source, record=record, junit=junit, out=out, folder=contracts, config=config
+    )
+    show(result)
+    raise typer.Exit(result.exit_code)

@@ -1,0 +1,170 @@
+"""`reproduce`: each contract's export is made again and compared with its recorded manifest."""
+
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pandas as pd
+
+from traceeval import documents, versions
+from traceeval.disk import write_text
+from traceeval.display import Result, mask_texts
+from traceeval.errors import CheckFailed, TraceevalError
+from traceeval.progress import progress
+from traceeval.workspace.folder import manifest_path, record_manifest
+from traceeval.workspace.running import run_notebook
+
+SAME, RECORDED, FAILED, ERROR = "reproduced", "recorded", "failed", "could not run"
+
+
+@dataclass
+class Rerun:
+    name: str
+    verdict: str
+    messages: list[str] = field(default_factory=list)
+    traces: int | None = None
+    seconds: float = 0
+
+
+class Reproduction(Result):
+    """One row per contract. `exit_code` is 1 if any failed, else 2 if any could not run."""
+
+    def __init__(self, reruns: list[Rerun], out: Path) -> None:
+        self.reruns = reruns
+        verdicts = [rerun.verdict for rerun in reruns]
+        self.exit_code = 1 if FAILED in verdicts else 2 if ERROR in verdicts else 0
+        self.ok = not self.exit_code
+        lines = [(rerun.name, rerun.verdict, rerun.traces) for rerun in reruns]
+        rows = pd.DataFrame(lines, columns=["contract", "verdict", "traces"])
+        notes = [
+            line
+            for rerun in reruns
+            for text in rerun.messages
+            for line in f"{rerun.name}: {text}".splitlines()
+        ]
+        held = verdicts.count(SAME) + verdicts.count(RECORDED)
+        super().__init__(
+            f"{held} of {len(reruns)} contracts hold; executed notebooks are in {out}", rows, notes
+        )
+
+    def to_junit(self) -> str:
+        verdicts = [rerun.verdict for rerun in self.reruns]
+        counts = {"tests": len(verdicts), "failures": verdicts.count(FAILED), "errors": verdicts.count(ERROR)}
+        root = ElementTree.Element("testsuites", {name: str(count) for name, count in counts.items()})
+        suite = ElementTree.SubElement(root, "testsuite", root.attrib, name="traceeval reproduce")
+        for rerun in self.reruns:
+            name, *messages = map(_xml_text, [rerun.name, *mask_texts(rerun.messages)])
+            case = ElementTree.SubElement(
+                suite, "testcase", classname="contracts", name=name, time=f"{rerun.seconds:.1f}"
+            )
+            if tag := {FAILED: "failure", ERROR: "error"}.get(rerun.verdict):
+                ElementTree.SubElement(case, tag, message=messages[0].partition("\n")[0]).text = "\n".join(
+                    messages
+                )
+            elif messages:
+                ElementTree.SubElement(case, "system-out").text = "\n".join(messages)
+        ElementTree.indent(root)
+        return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
+
+
+def _xml_text(text: str) -> str:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]", " ", text)
+
+
+def reproduce(
+    contracts: str | Path | Iterable[str | Path] = (),
+    source: str | Path | None = None,
+    *,
+    record: bool = False,
+    junit: str | Path | None = None,
+    out: str | Path = "runs",
+    folder: str | Path = "contracts",
+    config: str | Path | None = None,
+) -> Reproduction:
+    """Rerun the export notebook for these contracts, by default all in `folder`; see the result's `.ok`.
+
+    `record` writes the manifest of a contract that has none. One that exists is never replaced.
+    """
+    from traceeval.source import connect
+    from traceeval.sources.locations import password_in
+
+    folder, out = Path(folder), Path(out)
+    given = [contracts] if isinstance(contracts, str | Path) else contracts
+    paths = [each for path in map(Path, given) for each in _contracts_at(path)] or _contracts_at(folder)
+    safe_name = connect(source, config=config).location.name
+
+    def run(contract: Path, export: Path) -> None:
+        given = {"source": source and safe_name, "contract": contract, "out": export, "config": config}
+        executed = out / f"{export.name}.ipynb"
+        run_notebook("export", executed, given | {"contracts": folder}, password=password_in(str(source)))
+
+    if junit:
+        Path(junit).unlink(missing_ok=True)  # or an interrupted run would leave the last one's verdict
+    reruns = []
+    for path in progress(paths, "Reproducing", " contracts"):
+        started = time.monotonic()
+        try:
+            rerun = _rerun(path, run, record, out, folder)
+        except TraceevalError as error:
+            rerun = Rerun(path.stem, FAILED if isinstance(error, CheckFailed) else ERROR, [str(error)])
+        rerun.seconds = time.monotonic() - started
+        reruns.append(rerun)
+    result = Reproduction(reruns, out)
+    if junit:
+        write_text(Path(junit), result.to_junit())
+    return result
+
+
+def _contracts_at(path: Path) -> list[Path]:
+    """A file, or a folder's contracts together with those that only a recorded manifest is left of."""
+    if path.is_file():
+        return [path]
+    recorded = {each.stem: path / f"{each.stem}.yml" for each in path.glob("manifests/*.json")}
+    found = recorded | {each.stem: each for each in path.glob("[!.]*.y*ml")}
+    if not found:
+        raise TraceevalError(f"There is no contract at {path}. Give a contract's file, or a folder of them.")
+    return sorted(found.values())
+
+
+def _rerun(path: Path, run: Callable[[Path, Path], None], record: bool, out: Path, folder: Path) -> Rerun:
+    from traceeval.contracts.model import Contract
+    from traceeval.exports.folder import MANIFEST, read_json
+    from traceeval.exports.manifest import Manifest, compare_manifests
+
+    if not path.exists():
+        raise CheckFailed(f"{path} has a recorded manifest and is gone. Restore it.")
+    name = documents.load(Contract, path).selection_id
+    try:
+        versions.refuse_edited(path, path.parent)
+    except TraceevalError as error:
+        raise CheckFailed(str(error)) from None
+    places = [manifest_path(each, name) for each in (path.parent, folder)]
+    if kept := next((place for place in places if place.exists()), None):
+        recorded = read_json(kept)
+        documents.validate(Manifest, recorded, str(kept))
+    elif not record:
+        raise CheckFailed(
+            f"It has no recorded manifest. Run `traceeval reproduce --record`, and commit {places[0]}."
+        )
+
+    # The records are not kept: CI publishes this folder more widely than a dataset should go.
+    with tempfile.TemporaryDirectory(prefix="traceeval-") as scratch:
+        export = Path(scratch, name)
+        try:
+            run(path, export)
+        except TraceevalError as error:
+            if kept and f"{name} selects no trace" in str(error):
+                raise CheckFailed(f"It had {recorded['trace_count']:,} traces. Now {error}") from None
+            raise
+        fresh = read_json(export / MANIFEST)
+        write_text(out / f"{name}.manifest.json", (export / MANIFEST).read_text(encoding="utf-8"))
+        if not kept:
+            return Rerun(
+                name, RECORDED, [f"Commit {record_manifest(path.parent, export)}."], fresh["trace_count"]
+            )
+    failures, differences = compare_manifests(recorded, fresh)
+    return Rerun(name, FAILED if failures else SAME, failures + differences, fresh["trace_count"])

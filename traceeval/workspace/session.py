@@ -1,0 +1,78 @@
+"""What the notebooks call besides the analyses, so that they hold no logic of their own."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from traceeval.errors import CheckFailed, TraceevalError
+from traceeval.workspace.folder import NOTEBOOKS
+
+if TYPE_CHECKING:
+    from traceeval.charts import Chart
+    from traceeval.source import Source
+
+CHECKOUT_DEMO = Path("demo/traces")
+
+
+def open_source(source: str | None = None, config: str | None = None) -> "Source":
+    """`connect` for a notebook. From here on, relative paths start at the workspace."""
+    from traceeval.settings import FILE_NAME
+    from traceeval.source import connect
+    from traceeval.sources.locations import password_in
+
+    if source and password_in(str(source)):
+        raise TraceevalError(
+            "A notebook keeps its parameters. Take the password out of `source`, and set CLICKHOUSE_PASSWORD."
+        )
+    _leave_notebooks_folder()
+    is_named = source or config or os.environ.get("TRACEEVAL_SOURCE") or Path(FILE_NAME).exists()
+    if not is_named and Path.cwd() == NOTEBOOKS.parent:
+        from traceeval.demo.week import write_week
+
+        if not CHECKOUT_DEMO.exists():
+            write_week(CHECKOUT_DEMO)
+        print(f"No source is set, so these are the generated traces in {CHECKOUT_DEMO}.")
+        return connect(CHECKOUT_DEMO)
+    return connect(source and str(source), config=config)
+
+
+def _leave_notebooks_folder() -> None:
+    """JupyterLab starts a kernel beside its notebook. Paths given to papermill stay its caller's."""
+    cells = getattr(sys.modules["__main__"], "In", [])
+    if any(cell.startswith("# Parameters\n") for cell in cells):
+        return
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (folder / "traceeval.yml").exists() or (folder / "contracts").is_dir():
+            if here.is_relative_to(folder / "notebooks"):
+                os.chdir(folder)
+            return
+
+
+def chart_saver(folder: str | Path | None) -> Callable[[str, "Chart"], "Chart"]:
+    """A function that passes a chart on to be shown, and also saves it as NAME.png if there is a folder."""
+
+    def show(name: str, chart: "Chart") -> "Chart":
+        if folder:
+            from traceeval.charts import save_chart
+
+            save_chart(chart, Path(folder, f"{name}.png"))
+        return chart
+
+    return show
+
+
+def newest_contract(folder: str | Path = "contracts") -> Path:
+    paths = list(Path(folder).glob("*.yml"))
+    if not paths:
+        raise TraceevalError(f"There is no contract in {folder}. Run the derive notebook, or set `contract`.")
+    return max(paths, key=lambda path: (path.stat().st_mtime, path))
+
+
+def require_verified(verification: Any) -> Any:
+    """Stops the notebook unless the verification passed."""
+    if not verification.ok:
+        raise CheckFailed(f"The export does not verify. {' '.join(verification.failures)}")
+    return verification
