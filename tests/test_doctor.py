@@ -1,0 +1,237 @@
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+
+from tests import otlp
+from tests.otlp import DAY, HOUR, MIDNIGHT, NOON, hex_id, span
+from tests.rollup.rolling import snapshot
+from traceeval.columns import FAULTS
+from traceeval.doctor import checks, diagnose, vanishing
+from traceeval.doctor.diagnosis import advice
+
+ROOT = {"app.scenario": "support", "input.value": "Where is my order?"}
+CALL = {
+    "gen_ai.operation.name": "chat",
+    "gen_ai.request.model": "house-1",
+    "gen_ai.usage.input_tokens": 100,
+    "gen_ai.usage.output_tokens": 20,
+    "billing.call_id": "a",
+    "cost.amount": 0.05,
+    "cost.pricing_version": "rates-v1",
+}
+
+
+def trace(name, root=None, call=None, origin=NOON):
+    """A sound trace, but for these attributes. None takes one away."""
+    root, call = (
+        {key: value for key, value in (usual | (changes or {})).items() if value is not None}
+        for usual, changes in ((ROOT, root), (CALL, call))
+    )
+    return [span(name, 1, None, root, origin=origin), span(name, 2, 1, call, at=10, ms=500, origin=origin)]
+
+
+def sound(count=10):
+    return [each for number in range(count) for each in trace(f"sound {number}")]
+
+
+# For each finding, a trace of that name which has it and no other.
+FAULTY = {
+    "no_root": lambda name: [span(name, 2, 1, CALL | {"input.value": "Hello"})],
+    "several_roots": lambda name: [*trace(name), span(name, 3, at=5)],
+    "repeated_spans": lambda name: trace(name) * 2,
+    "spans_out_of_reach": lambda name: [*trace(name), span(name, 3, 1, origin=NOON + 2 * HOUR)],
+    "parent_cycle": lambda name: [*trace(name), span(name, 3, 4), span(name, 4, 3)],
+    "impossible_duration": lambda name: [*trace(name), span(name, 3, 1, ms=-5)],
+    "no_scenario": lambda name: trace(name, {"app.scenario": None}),
+    "scenario_is_model": lambda name: trace(name, {"app.scenario": "gpt-4o"}),
+    "scenario_is_url": lambda name: trace(name, {"app.scenario": "/api/v1/chat"}),
+    "unforeseen_outcome": lambda name: trace(name, {"app.outcome": "timed_out"}),
+    "no_billing_id": lambda name: trace(name, call={"billing.call_id": None}),
+    "unexplained_zero": lambda name: trace(name, call={"cost.amount": 0}),
+    "invalid_cost": lambda name: trace(name, call={"cost.amount": -1}),
+    "no_exchange_rate": lambda name: trace(name, call={"cost.currency": "KZT"}),
+    "unpriced_model": lambda name: trace(name, call={"cost.amount": None}),
+    "unknown_cost": lambda name: trace(name, call={"cost.amount": None, "gen_ai.usage.input_tokens": None}),
+    "root_total_disagrees": lambda name: trace(name, {"llm.observed_cost_usd": 0.5}),
+    "mixed_pricing_versions": lambda name: trace(name, call={"cost.pricing_version": "rates-v2"}),
+    "no_input": lambda name: trace(name, {"input.value": None}),
+}
+EVERYTHING = sound() + [each for name, build in FAULTY.items() for each in build(name)]
+
+
+def command(*arguments):
+    line = [sys.executable, "-m", "traceeval", "doctor", *arguments]
+    return subprocess.run(line, capture_output=True, text=True, check=False)
+
+
+def found(spans, **options):
+    return diagnose(snapshot(spans, **options)).to_pandas()
+
+
+def test_each_fault_is_found_once_with_its_trace():
+    rows = found(EVERYTHING).set_index("finding")
+    assert rows.example_trace_ids.to_dict() == {name: [hex_id(name)] for name in FAULTY}
+    assert list(rows.index) == [name for name in advice() if name != "vanished_attribute"]
+    assert set(FAULTS) - set(FAULTY) == {"sampled_away"}
+    assert rows.detail.dropna().to_dict() == {
+        "unforeseen_outcome": "timed_out",
+        "unpriced_model": "house-1",
+        "mixed_pricing_versions": "rates-v2 beside rates-v1",
+    }
+    assert (rows.scenario["no_input"], rows.traces["no_input"]) == ("support", 1)
+    assert (rows.share["no_input"], rows.share["scenario_is_url"]) == (1 / 25, 1)
+
+
+def test_the_command_prints_each_problem_its_traces_and_the_fix():
+    source = str(otlp.write("spans.jsonl", EVERYTHING))
+    result = command(source)
+    assert result.returncode == 0
+    text = " ".join(result.stdout.split())
+    for name in FAULTY:
+        assert all(words in text for words in (hex_id(name), *advice()[name].values())), name
+
+    result = command(source, "--strict", "--format", "jsonl")
+    assert result.returncode == 1
+    assert [json.loads(line)["finding"] for line in result.stdout.splitlines()] == list(FAULTY)
+
+
+def test_sound_traces_give_nothing_but_what_was_left_out():
+    free = trace(
+        "cached", call={"cost.amount": 0, "cost.accounting_state": "cached", "billing.call_id": None}
+    )
+    summary = span("dropped", 1, None, {"app.scenario": "support", "traceeval.summary": True})
+    agreeing = trace("total", {"llm.observed_cost_usd": 0.05000001})
+    source = otlp.write("spans.jsonl", sound() + free + agreeing + [summary])
+    with source.open("a") as file:
+        file.write('{"resourceLogs": []}\n')
+    result = command(str(source), "--strict")
+    assert result.returncode == 0
+    assert result.stdout.startswith("Nothing found in 13 traces")
+    assert "left out" in result.stdout
+
+
+def test_a_window_with_no_traces_says_so():
+    source = str(otlp.write("spans.jsonl", sound()))
+    result = command(source, "--since", "2020-01-01", "--until", "2020-01-03")
+    assert result.stdout.startswith("Nothing found in 0 traces")
+
+
+def test_models_and_urls_are_told_from_tasks():
+    models = [
+        "gpt-4o-mini",
+        "Claude-Sonnet-4",
+        "openai/gpt-5",
+        "us.anthropic.claude-3-haiku",
+        "o3",
+        "house-1",
+        "llama3",
+    ]
+    urls = ["https://example.com/chat", "POST /chat", "/orders/17", "example.com/v1/chat"]
+    tasks = [
+        "support_rag",
+        "contract.check",
+        "billing/refund",
+        "philosophy_tutor",
+        "gpt_migration_help",
+        "o2_support",
+    ]
+    rows = found([each for name in models + urls + tasks for each in trace(name, {"app.scenario": name})])
+    named = rows.groupby("finding").scenario.agg(set).to_dict()
+    assert named == {"scenario_is_model": set(models), "scenario_is_url": set(urls)}
+
+
+def test_many_scenarios_are_counted_together_and_shown_masked_and_as_text(monkeypatch):
+    monkeypatch.setattr(checks, "MAX_SCENARIOS", 3)
+    names = [f"/<b>/users/ann{number}@example.com" for number in range(8)]
+    spans = sound() + [each for name in names for each in trace(name, {"app.scenario": name})]
+    diagnosis = diagnose(snapshot(spans))
+    assert diagnosis.rows.traces.tolist() == [6, 1, 1]
+    assert diagnosis.rows.example_trace_ids[0] == sorted(map(hex_id, names[2:]))[:3]
+    for shown in (repr(diagnosis), diagnosis._repr_html_(), diagnosis.to_markdown()):
+        assert "A URL is used" in shown
+        assert "example.com" not in shown
+    assert "<b>" not in diagnosis._repr_html_()
+
+
+def days(attributes, volumes=(40, 40, 40, 40), scenario="support"):
+    """`attributes(day, rng)` gives the changes to a trace's root and to its call."""
+    rng = random.Random(scenario)
+    return [
+        each
+        for day, volume in enumerate(volumes)
+        for number in range(volume)
+        for root, call in [attributes(day, rng)]
+        for each in trace(
+            f"{scenario} {day} {number}",
+            {"app.scenario": scenario} | root,
+            call,
+            MIDNIGHT + day * DAY + number * (DAY // volume),
+        )
+    ]
+
+
+def vanished(spans):
+    rows = found(spans)
+    rows = rows[rows.finding == "vanished_attribute"].fillna({"scenario": ""})
+    return {row.scenario: row for row in rows.itertuples()}, len(rows)
+
+
+@pytest.mark.parametrize("traces_per_day", [vanishing.TRACES_PER_DAY, 200])
+def test_a_vanished_attribute_is_named_with_its_day_and_new_name(traces_per_day, monkeypatch):
+    monkeypatch.setattr(vanishing, "TRACES_PER_DAY", traces_per_day)
+    spans = [
+        *days(lambda day, _: ({}, {"team.tenant" if day < 2 else "team.tenant_id": "x"}), scenario="renamed"),
+        *days(lambda day, _: ({"team.tenant": "x" if day < 3 else None}, {}), scenario="dropped"),
+        *days(lambda *_: ({"team.tenant": "x"}, {}), scenario="steady"),
+        *days(
+            lambda day, rng: ({"old" if day + rng.random() < 1.3 else "new": "x"}, {}), scenario="rolled out"
+        ),
+        *days(
+            lambda day, rng: ({f"plan.{'ab'[day > 1]}": "x"} if rng.random() < 0.3 else {}, {}),
+            [150] * 4,
+            "some",
+        ),
+    ]
+    rows, count = vanished(spans)
+    assert {scenario: row.detail for scenario, row in rows.items()} == {
+        "renamed": "team.tenant is gone on 2026-06-03, likely renamed to team.tenant_id",
+        "dropped": "team.tenant is gone on 2026-06-04",
+        "rolled out": "old is gone on 2026-06-03, likely renamed to new",
+        "some": "plan.a is gone on 2026-06-03, likely renamed to plan.b",
+    }
+    assert (count, rows["dropped"].traces, rows["dropped"].share) == (4, 40, 0.25)
+    assert rows["dropped"].example_trace_ids == sorted(hex_id(f"dropped 3 {n}") for n in range(40))[:3]
+
+
+def test_a_renamed_scenario_key_is_found_in_a_few_traces():
+    rows, count = vanished(
+        days(lambda day, _: ({"app.scenario": None, "app.task": "x"} if day else {}, {}), (3, 3))
+    )
+    assert (count, rows[""].detail) == (1, "app.scenario is gone on 2026-06-02, likely renamed to app.task")
+
+
+def test_attributes_that_come_and_go_raise_no_alarm():
+    def sometimes(share, key="extra"):
+        return lambda _, rng: ({key: "x"} if rng.random() < share else {}, {})
+
+    spans = [
+        *days(sometimes(0.02), scenario="rare"),
+        *days(sometimes(0.6), (40, 40, 40, 2), "partial day"),
+        *days(sometimes(0.5), (3, 2, 3, 2), "quiet"),
+        *days(sometimes(1, "weekday"), (40, 40, 0, 0), "office hours"),
+        *days(lambda day, _: ({"error.type": "Timeout"} if day == 0 else {}, {}), scenario="incident"),
+        *days(lambda day, _: ({"campaign": "x"} if day == 2 else {}, {}), scenario="one-off"),
+        *days(
+            lambda day, _: ({}, {f"messages.{n}.role": "user" for n in range(6 - day)}), scenario="shorter"
+        ),
+    ]
+    assert vanished(spans) == ({}, 0)
+
+
+def test_a_store_that_looks_sampled_is_reported(monkeypatch):
+    monkeypatch.setattr("traceeval.sampler.detect.looks_sampled", lambda _: "Few are fast. List the sampler.")
+    (row,) = found(sound()).itertuples()
+    assert (row.finding, row.traces, row.fix) == ("looks_sampled", 10, "Few are fast. List the sampler.")

@@ -1,0 +1,41 @@
+"""The `doctor` command."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from traceeval.cli.app import (
+    ConfigOption,
+    ContractsOption,
+    Format,
+    FormatOption,
+    PricingOption,
+    Since,
+    SourceArgument,
+    Until,
+    app,
+    open_snapshot,
+    show,
+)
+
+
+@app.command()
+def doctor(
+    source: SourceArgument = None,
+    since: Since = None,
+    until: Until = None,
+    form: FormatOption = Format.table,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if anything is found.")] = False,
+    pricing: PricingOption = None,
+    contracts: ContractsOption = Path("contracts"),
+    config: ConfigOption = None,
+) -> None:
+    """What the instrumentation lacks, per scenario, with example traces and the fix."""
+    diagnosis = open_snapshot(source, since, until, pricing, config, contracts).doctor()
+    show(diagnosis, form)
+    if form is not Format.table:
+        print(diagnosis.title, file=sys.stderr)
+    if strict and not diagnosis.ok:
+        raise typer.Exit(1)

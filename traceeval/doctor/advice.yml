@@ -1,0 +1,95 @@
+# Each finding of `doctor` in plain words, in the order of its report.
+no_root:
+  problem: Missing root span
+  fix: >-
+    These traces have no latency or outcome, and tails leave them out. Start a span around the whole request
+    and export it. If its parent is in a caller that is not collected, give it the kind SERVER or the scenario,
+    or list its name under `root_names` in traceeval.yml.
+several_roots:
+  problem: Several root spans in one trace
+  fix: >-
+    Only the earliest gives the latency and outcome. Pass the trace context to every step of a request, and
+    give each background job a trace of its own.
+repeated_spans:
+  problem: Repeated spans
+  fix: >-
+    Each is counted once here, but other tools may count the duplicates. Look for two exporters or pipelines
+    that write to one table, or for files that overlap.
+spans_out_of_reach:
+  problem: Spans too far from their root
+  fix: >-
+    Their tokens and cost are not counted. Give queued work a trace of its own, check the hosts' clocks, or raise
+    `span_margin` in traceeval.yml.
+parent_cycle:
+  problem: Spans that are their own ancestors
+  fix: The parent cycle is cut, so wrappers in it may count as calls. Check the code that sets parent span ids.
+impossible_duration:
+  problem: Impossible durations
+  fix: >-
+    A span ends before it starts, never ends, or lasts over 30 days, so it has no latency. End every span, and
+    take both its times from one clock in nanoseconds.
+no_scenario:
+  problem: No scenario
+  fix: >-
+    Different tasks share one tail. Set `app.scenario` on the root span to what the user wanted done, or name your
+    own attribute under `attributes.scenario` in traceeval.yml.
+scenario_is_model:
+  problem: A model name is used as the scenario
+  fix: >-
+    Traces from before and after a change of model cannot be compared. Name the user's task, such as
+    `support_rag`; the model has its own column.
+scenario_is_url:
+  problem: A URL is used as the scenario
+  fix: One route can serve many tasks, and ids in it split one task into many. Name the user's task, such as `support_rag`.
+unforeseen_outcome:
+  problem: Unforeseen outcomes
+  fix: >-
+    Rules on outcomes will miss them. Write success, terminal_error, cancelled, policy_blocked or partial, or map
+    your spelling under `outcomes` in traceeval.yml.
+no_billing_id:
+  problem: Model calls with no billing id
+  fix: >-
+    Their cost is an estimate unless they say otherwise, and a call that two sibling spans record may count twice.
+    Set `billing.call_id` on the span that accounts for each call, or name your own attribute under
+    `attributes.billing_id` in traceeval.yml.
+unexplained_zero:
+  problem: Unexplained zero cost
+  fix: >-
+    A bare zero is not taken as free. Set `cost.accounting_state` to cached, local or billed beside it, and write no
+    amount where none is known.
+invalid_cost:
+  problem: A cost that is negative or not a number
+  fix: It counts as unknown. Write the amount as a plain number, with a decimal point and no currency sign.
+no_exchange_rate:
+  problem: A currency with no exchange rate
+  fix: The cost counts as unknown. Add the currency under `exchange_rates` in a price table, and pass it as `--pricing`.
+unpriced_model:
+  problem: Unknown cost, from tokens with no price
+  fix: >-
+    Pin a price table with `traceeval prices pin`, add the models that it lacks, and pass it as `--pricing`. Or record
+    `cost.amount` on each call.
+unknown_cost:
+  problem: Unknown cost, with nothing to estimate it from
+  fix: >-
+    These traces have no total cost. Record `cost.amount`, or the model and both token counts, on every model call,
+    failed ones too. For one that was free, write the amount 0 and its `cost.accounting_state`.
+root_total_disagrees:
+  problem: The root's total cost disagrees with its calls
+  fix: >-
+    The root's total is the one used. Check that `llm.observed_cost_usd` counts every retry once, and that no call's span
+    is lost.
+mixed_pricing_versions:
+  problem: Mixed pricing versions
+  fix: >-
+    A change of rates looks like a change of usage. Choose a window with one `cost.pricing_version`, or bring every
+    service to the same one.
+no_input:
+  problem: No input
+  fix: >-
+    An export of these traces has nothing to evaluate. Set `input.value` on the root, turn on content capture in the
+    instrumentor, or name your own attribute under `attributes.input` in traceeval.yml.
+vanished_attribute:
+  problem: An attribute vanished
+  fix: >-
+    Whatever reads it is unknown from that day on. If it was renamed, list both names under `attributes` in
+    traceeval.yml; if not, look at that day's release.
