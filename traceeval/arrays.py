@@ -1,17 +1,16 @@
-"""Work on one trace's spans as parallel arrays, and on the tree that they form.
+"""Work on one trace's spans as parallel arrays.
 
 Positions count from 1, and 0 means none. No lambda here reads an array from outside itself: many ClickHouse
 versions copy such an array for each element, which is quadratic in a long agent run.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import ibis.expr.datatypes as dt
 import ibis.expr.types as ir
 
-from traceeval.clickhouse import fn, function_of, struct, when
+from traceeval.clickhouse import fn, function_of, when
 
 Array = ir.ArrayValue
 POSITIONS = dt.Array(dt.uint32)
@@ -129,64 +128,3 @@ def covered(starts: Array, ends: Array) -> ir.IntegerValue:
         ends,
         previous(ends, -(2**63)),
     )
-
-
-def _repeat(times: ir.IntegerValue, step: Callable[[Any], Any], start: ir.Value) -> ir.Value:
-    stepper = function_of(lambda state, _: step(state), [start.type(), dt.uint8])
-    return fn("arrayFold", stepper, fn("range", times, type=dt.Array(dt.uint8)), start, type=start.type())
-
-
-@dataclass(frozen=True)
-class Forest:
-    """Each node's parent. Walks double their stride, so a chain of n spans takes log n steps."""
-
-    parents: Array
-    steps: ir.IntegerValue
-
-    @staticmethod
-    def of(parents: Array) -> "Forest":
-        # No path is longer than the number of nodes that have children.
-        longest = size(nonzero(parents))
-        return Forest(parents, fn("toUInt8", fn("ceil", fn("log2", longest + 1)), type=dt.uint8))
-
-    def depths_and_cycles(self) -> tuple[Array, Array]:
-        """Each node's depth, and the positions of the nodes that are their own ancestors."""
-        walked = _repeat(
-            self.steps,
-            lambda walk: struct(
-                at=pick(walk.at, walk.at),
-                depth=each(lambda a, b: fn("toUInt32", a + b), walk.depth, pick(walk.depth, walk.at)),
-            ),
-            struct(
-                at=self.parents, depth=each(lambda at: fn("toUInt32", at > 0, type="uint32"), self.parents)
-            ),
-        )
-        return walked.depth, nonzero(walked.at)
-
-    def cut_above(self, nodes: Array) -> "Forest":
-        cut = positions(numbered(self.parents), nodes)
-        return Forest(each(lambda at, is_cut: when(is_cut > 0, 0, at), self.parents, cut), self.steps)
-
-    def nearest_among_first(self, last: ir.IntegerValue) -> Array:
-        """The nearest ancestor among nodes 1 to `last`, for each of those nodes."""
-        return head(self.nearest(each(lambda at: at <= last, numbered(self.parents))), last)
-
-    def nearest(self, marked: Array) -> Array:
-        """Each node's nearest marked ancestor."""
-
-        def hop(walk: Any) -> Any:
-            onward = each(lambda mark, own, up: when(mark, own, up), walk.marked, numbered(walk.at), walk.at)
-            return struct(at=pick(onward, walk.at), marked=walk.marked)
-
-        return _repeat(self.steps, hop, struct(at=self.parents, marked=marked)).at
-
-    def has_below(self, marked: Array) -> Array:
-        """Whether each node has a marked descendant."""
-        walked = _repeat(
-            self.steps,
-            lambda walk: struct(
-                found=nonzero(join(walk.found, pick(walk.at, walk.found))), at=pick(walk.at, walk.at)
-            ),
-            struct(found=nonzero(where(lambda _, mark: mark, self.parents, marked)), at=self.parents),
-        )
-        return each(lambda at: at > 0, positions(numbered(self.parents), walked.found))

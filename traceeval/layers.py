@@ -5,6 +5,8 @@ exponentially. Here each large shared expression becomes a column of a subquery 
 """
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ibis.expr.operations as ops
@@ -26,16 +28,21 @@ def project(table: ir.Table, **columns: Any) -> ir.Table:
     offers: list[dict[str, ops.Value]] = [outputs]
     names: dict[ops.Value, str] = {}
     for layer in range(top - 1, 0, -1):
-        needed = _inputs(list(offers[-1].values()), {node for node, at in layers.items() if at <= layer})
+        ready = {node for node, at in layers.items() if at <= layer}
+        needed = inputs(list(offers[-1].values()), partial(_is_column, ready))
         offers.append({names.setdefault(node, f"c{len(names)}"): node for node in needed})
 
     relation = table.op()
     below: dict[ops.Value, ops.Value] = {}
     for offer in reversed(offers):
         memo = dict(below)
-        relation = ops.Project(relation, {name: _rebuilt(node, memo) for name, node in offer.items()})
+        relation = ops.Project(relation, {name: rebuilt(node, memo) for name, node in offer.items()})
         below = {node: ops.Field(relation, name) for name, node in offer.items()}
     return relation.to_expr()
+
+
+def _is_column(computed: set[ops.Value], node: ops.Value) -> bool:
+    return node in computed or isinstance(node, ops.Field)
 
 
 def _operands(node: ops.Value) -> list[ops.Value]:
@@ -65,26 +72,28 @@ def _shared_layers(outputs: list[ops.Value]) -> dict[ops.Value, int]:
     return layers
 
 
-def _inputs(nodes: list[ops.Value], computed: set[ops.Value]) -> list[ops.Value]:
-    """The source columns and already computed expressions that these nodes read."""
+def inputs(nodes: list[ops.Value], is_input: Callable[[ops.Value], bool]) -> list[ops.Value]:
+    """The outermost expressions of a kind that these nodes read."""
     seen: dict[ops.Value, bool] = {}
     pending = list(nodes)
     while pending:
         node = pending.pop()
         if node not in seen:
-            seen[node] = node in computed or isinstance(node, ops.Field)
+            seen[node] = is_input(node)
             pending.extend(() if seen[node] else _operands(node))
-    return [node for node, is_input in seen.items() if is_input]
+    return [node for node, found in seen.items() if found]
 
 
-def _rebuilt(value: Any, memo: dict[ops.Value, ops.Value]) -> Any:
+def rebuilt(value: Any, replacements: dict[ops.Value, ops.Value]) -> Any:
+    """The expression with the replacements made. They are added to as it goes, so shared parts stay shared."""
     if isinstance(value, tuple):
-        return tuple(_rebuilt(item, memo) for item in value)
+        return tuple(rebuilt(part, replacements) for part in value)
     if not isinstance(value, ops.Value) or not value.relations:
         return value
-    if value not in memo:
+    if value not in replacements:
         arguments = {
-            name: _rebuilt(arg, memo) for name, arg in zip(value.__argnames__, value.__args__, strict=True)
+            name: rebuilt(arg, replacements)
+            for name, arg in zip(value.__argnames__, value.__args__, strict=True)
         }
-        memo[value] = value if isinstance(value, ops.Field) else value.__recreate__(arguments)
-    return memo[value]
+        replacements[value] = value if isinstance(value, ops.Field) else value.__recreate__(arguments)
+    return replacements[value]

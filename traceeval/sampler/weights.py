@@ -3,8 +3,8 @@
 import ibis.expr.types as ir
 
 from traceeval.clickhouse import agg, when
+from traceeval.collecting import Weighing
 from traceeval.documents import content_sha256
-from traceeval.rollup import Weighing
 from traceeval.sampler import rules
 from traceeval.sampler.contract import find_sampler
 from traceeval.sampler.decisions import is_drawn

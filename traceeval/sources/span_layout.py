@@ -7,7 +7,6 @@ from typing import Any
 import ibis.expr.types as ir
 import pyarrow as pa
 
-from traceeval.calls import Prices
 from traceeval.clickhouse import fn, when
 from traceeval.engine import LimitError
 from traceeval.layers import project
@@ -17,6 +16,7 @@ from traceeval.sampler.summaries import SUMMARY_KEY
 from traceeval.sampler.weights import Samplers
 from traceeval.sources.base import Day, Layout, Scan, Slots, Span
 from traceeval.spans import ROLES, KeysInUse, SpanReader, filled, valid_duration
+from traceeval.usage import Prices
 from traceeval.window import DAY_NS, HOUR_NS, SECOND_NS, nanoseconds
 
 # Spans up to this long are allowed for on every day; longer ones are looked up.
