@@ -36,8 +36,8 @@ _IN_PLACE = "|".join((
 ))  # fmt: skip
 _PRIVATE_KEY = (
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----"
-    r"(?:\s++(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]++)*+"
-    r"(?:[\w\s+/=.]*+-----END [A-Z ]{1,50}-----|(?:\s*+[\w+/=]{16,}+)*+)"
+    r"(?:\s++(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]++)*"
+    r"(?:[\w\s+/=.]*+-----END [A-Z ]{1,50}-----|(?:\s*+[\w+/=]{16,}+)*)"
 )
 # What stands where a secret would: a variable, a template, stars, or a placeholder.
 STAND_IN = re.compile(
@@ -54,7 +54,8 @@ _INLINE = "|".join((
     rf"{_BASE64}{{100,}}=*",
 ))  # fmt: skip
 _RAW_BYTES = (
-    rf"b'(?:\x89PNG|\xff\xd8\xff|%PDF-|GIF8|RIFF|PK\x03\x04)(?:(?!'[,)}}\]]|{CLOSING_QUOTE})[\s\S])*+'?"
+    r"b'(?:\x89PNG|\xff\xd8\xff|%PDF-|GIF8|RIFF|PK\x03\x04)"
+    rf"(?:[^'{Q}]++|(?!'[,)}}\]]|{CLOSING_QUOTE}).)*'?"
 )
 
 

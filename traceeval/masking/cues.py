@@ -196,7 +196,11 @@ def _is_password(value: str, said: re.Match[str]) -> bool:
     verb = (said["verb"] or "").strip()
     if said["quoted"]:
         return bool(verb) or said["gap"] == " "
-    if not verb and said["gap"] == " " and value.isascii() and not said.string[said.start() - 1].isascii():
+    if (
+        said["gap"] == " "
+        and regex("[a-z]+").fullmatch(value)
+        and not said.string[said.start() - 1].isascii()
+    ):
         return True  # Latin letters right after a Russian or Kazakh cue
     if not verb or not value.replace("-", "").replace("_", "").rstrip("!").isalpha():
         return False

@@ -20,7 +20,7 @@ from traceeval.masking.policy import Policy
 from traceeval.masking.shapes import digits_of, find_shapes, is_id_or_measure
 from traceeval.masking.text import QUOTES, Finding, MaskingError, Q, Text, regex, spans
 
-# Raise this with any change to what the rules give; tests/masking/test_pinned.py notices one.
+# A released revision never changes what it gives; tests/masking/test_pinned.py guards that.
 RULES_REVISION = "1"
 LIBRARIES = ("phonenumbers", "python-stdnum", "pymorphy3", "pymorphy3-dicts-ru")
 MAX_CHARACTERS = 200_000_000
@@ -98,9 +98,9 @@ class Scope:
     def mask(self, text: str) -> str:
         """Free text or JSON. What is not replaced stays byte for byte."""
         read, found = self._find(text)
+        self._taken.update(regex(_PLACEHOLDER).findall(read.plain))
         if not found:
             return text
-        self._taken.update(regex(_PLACEHOLDER).findall(read.plain))
         pieces, done = [], 0
         for finding in found:
             start, end, replacement = self._replacement(read, finding)

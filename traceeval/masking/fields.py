@@ -64,7 +64,7 @@ _ADDRESS_PARTS = r"lines?|city|town|house|building|apartment|apt|flat|unit|suite
 
 _KEY_BACKWARDS = (
     rf"[:=>](?=[ \t*]{{0,3}}+\]?(['{Q}]?\d?\.?[^\W\d][\w.'’/-]{{0,60}}+"
-    r"(?: [^\W\d][\w.'’/-]{0,20}+){0,3}+<?))"
+    r"(?: [^\W\d][\w.'’/-]{0,20}+){0,3}<?))"
 )
 _NAMED_BY_SIBLING = (
     rf"(?:name|key|field|label|type)['{Q}]?[:=] ?['{Q}]([\w .-]{{2,60}})['{Q}],?\s*['{Q}]?[Vv]alue['{Q}]? ?\Z"
@@ -80,13 +80,13 @@ _UNQUOTED = {
     "HEADER": rf"[^\r\n'{Q}]*+",
     "PERSON": rf"{_NAME}(?:[ +](?![a-zа-я]{{4}}|and\b|is\b|и\b){_NAME}(?![:=])){{0,3}}",
     **dict.fromkeys(
-        ("ADDRESS", "STREET"), rf"(?:(?!\. [A-ZА-Я]\w* [a-zа-я]|,? \w+[:=])[^\r\n|;&<{{}}{Q}]){{1,160}}+"
+        ("ADDRESS", "STREET"), rf"(?:(?!\. [A-ZА-Я]\w* [a-zа-я]|,? \w+[:=])[^\r\n|;&<{{}}{Q}]){{1,160}}"
     ),
     "POSTCODE": r"[A-Z]{0,2}\d[A-Z\d]{0,6}(?:[ -]\d[A-Z\d]{2,3})?",
     DROPPED: rf"[^\r\n{Q}]*+",
     **{kind: shape for kind, (shape, _, _) in NUMBERS.items()},
 }
-_WORD = rf"(?:(?!\)\])[^\s&;,<'`{Q}]|[&;,<'](?![\s/]|[\w.-]{{1,40}}=|[\W_]{{0,3}}(?:[\s{Q}]|\Z)))*+"
+_WORD = rf"(?:[^\s&;,<'`){Q}]++|\)(?!\])|[&;,<'](?![\s/]|[\w.-]{{1,40}}=|[\W_]{{0,3}}(?:[\s{Q}]|\Z)))*"
 
 
 def key_words(key: str) -> str:
@@ -142,7 +142,7 @@ class Fields:
             )
             if in_tag:
                 end = _match_end(
-                    rf"[^<{Q}]*+" if label != DROPPED else rf"(?:(?!</)[^{Q}])*+", plain, position
+                    rf"[^<{Q}]*+" if label != DROPPED else rf"(?:[^<{Q}]++|<(?!/))*", plain, position
                 )
                 found: Iterable[Finding] = _checked(plain, position, end, label, quoted=True)
             elif plain[start : start + 1] in ("[", "{") and (
@@ -241,7 +241,7 @@ def _match_end(pattern: str, plain: str, position: int) -> int:
 def _string_end(plain: str, opening: int) -> int:
     """A string ends at its own quote or, if it is cut off, at the end of the string that holds it."""
     if plain[opening] == "'":
-        return _match_end(rf"(?:(?!{CLOSING_QUOTE})[^'\n]|'(?=\w))*+", plain, opening + 1)
+        return _match_end(rf"(?:[^'\n{Q}]++|(?!{CLOSING_QUOTE})[{Q}]|'(?=\w))*", plain, opening + 1)
     return _match_end(rf"[^{QUOTES[0]}-{plain[opening]}]*+", plain, opening + 1)
 
 

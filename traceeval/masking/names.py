@@ -9,7 +9,7 @@ from traceeval.masking.text import CYRILLIC, Finding, Q, Text, regex
 
 MAX_NAME_WORDS = 12
 
-_WORD = r"[^\W\d_]++(?:[\u0300-\u036f]++[^\W\d_]*+|(?<=\b[OoDd])['’][^\W\d_]{3,}+)*+"
+_WORD = r"[^\W\d_]++(?:[\u0300-\u036f]++[^\W\d_]*+|(?<=\b[OoDd])['’][^\W\d_]{3,}+)*"
 _PARTICLES = (
     "van|von|der|den|de|del|della|di|da|dos|das|du|la|le|ten|ter|bin|ibn|bint|al|el|фон|ван|де|аль|әл|ибн"
 )

@@ -22,7 +22,7 @@ _IPV6 = (
 _IBAN = r"(?:^|[^A-Za-z0-9])([A-Z]{2} ?[0-9]{2}[ -]?[A-Z0-9]{4}|[a-zA-Z]{2}[0-9]{2}[ -]?[a-zA-Z0-9]{4})"
 _NEAR_IBAN = r"[A-Z]{2}\d\d(?:(?: [A-Z0-9]{4}){3,7}(?: \d{1,3})?|[A-Z]{0,4}\d{12,28})\b"
 
-_DIGITS = r"[0-9](?<![A-Za-z0-9][0-9])(?:[ ()./-]{0,3}+[0-9]){3,}+"
+_DIGITS = r"[0-9](?<![A-Za-z0-9][0-9])[0-9 ()./-]{5,}[0-9]"
 _PHONE_EXTENSION = r"(?:\ ?(?:x|ext\.?|доб\.?)\ ?\d{1,6})?"
 _NUMBERS = rf"""(?x) (?<![A-Za-z0-9]) (?:
     (?P<international> \(?\+\ ?\(?\d (?:[ ()./-]{{0,3}}\d){{6,16}} {_PHONE_EXTENSION} )
@@ -83,7 +83,7 @@ def digits_of(value: str) -> str:
 
 def _lead(text: Text, start: int) -> str:
     """What stands before a number or, if it is in a JSON list, before the list."""
-    items = regex(rf"(?:[{Q}]?\s{{0,40}}+,[{Q}]?[\w-]{{1,40}}+){{0,100}}+[{Q}]?\s{{0,40}}+\[")
+    items = regex(rf"(?:[{Q}]?\s{{0,40}}+,[{Q}]?[\w-]{{1,40}}+){{0,100}}[{Q}]?\s{{0,40}}+\[")
     in_list = items.match(text.backwards, len(text.plain) - start)
     return text.before(start - len(in_list[0]) if in_list else start, 36)
 
@@ -105,8 +105,7 @@ def find_shapes(text: Text) -> Iterator[Finding]:
     if ":" in plain:
         yield from _ipv6(text)
     for run in regex(_DIGITS).finditer(plain):
-        if run.end() - run.start() > 6:
-            yield from _numbers(text, max(0, run.start() - 3), run.end())
+        yield from _numbers(text, max(0, run.start() - 3), run.end())
 
 
 def _emails(text: Text) -> Iterator[Finding]:

@@ -31,7 +31,7 @@ _HEX = "[0-9a-fA-F]"
 _TAIL = f"%[89abAB]{_HEX}"
 # Each match is one escape, or a run of escapes of one length, so that positions within it can be divided.
 _ESCAPES = (
-    rf"(\\(?:[\\/'nrtbf@@]|u{_HEX}{{4}}(?:\\u{_HEX}{{4}})*+|x{_HEX}{{2}})"
+    rf"(\\(?:[\\/'nrtbf@@]|u{_HEX}{{4}}(?:\\u{_HEX}{{4}}){{0,999}}|x{_HEX}{{2}})"
     rf"|%(?:5[cC](?=[untr]|%2[27]|%5[cC])|(?!5[cC])[2-7]{_HEX}|0[9aAdD]|[cdCD]{_HEX}{_TAIL}"
     rf"|[eE]{_HEX}{_TAIL}{_TAIL})|&(?:#\d{{2,5}}|#x{_HEX}{{2,4}}|amp|lt|gt|quot|apos|nbsp|commat);)"
 )
@@ -186,4 +186,7 @@ def spans(pattern: str, utf8: bytes, longest: bool = False) -> Iterator[tuple[in
 
 
 regex: Callable[..., Any] = cache(re.compile)
-"""A Python pattern, compiled at first use, so that a short label does not pay for every rule."""
+"""A Python pattern, compiled at first use, so that a short label does not pay for every rule.
+
+Give no group a possessive quantifier: Python before 3.11.5 matches those wrongly.
+"""
