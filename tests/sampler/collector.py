@@ -84,9 +84,12 @@ class Collector:
                 self.process.kill()
                 raise AssertionError(self.log.read_text()[-3000:])
             time.sleep(0.02)
+        self.ready_at = time.monotonic()
         return self
 
     def __exit__(self, *error):
+        # It reports being ready just before it starts to handle signals.
+        time.sleep(max(0, self.ready_at + 0.5 - time.monotonic()))
         self.process.terminate()
         try:
             self.process.wait(120)

@@ -1,18 +1,19 @@
 """Right numbers from a store that a sampler has thinned."""
 
-import json
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 import pytest
 
 import traceeval as te
 from tests.sampler import collector
 from tests.sampler.cases import contract, kept, rows
 from tests.sampler.collector import request, span, trace_id, write_requests
-from traceeval.demo.week import generate_traces
+from traceeval.clickhouse import fn
+from traceeval.demo.week import generate_traces, write_week
 from traceeval.engine import local
 from traceeval.quantiles import distributions, parse_level
 from traceeval.sampler import build, derive, looks_sampled, replay
@@ -157,3 +158,64 @@ def test_a_latency_wall_gives_away_a_sampler_with_another_hash():
     found = [looks_sampled(source.snapshot(f"2026-06-0{day}", f"2026-06-0{day + 1}")) for day in range(1, 5)]
     assert "at about 4,0" in found[0] and "samplers" in found[0]
     assert found[1:] == [None] * 3
+
+
+def drawn(trace_ids, salt, percentage):
+    """The collector's control group, computed apart from the package."""
+    hashes = np.full(len(trace_ids), 0xCBF29CE484222325, np.uint64)
+    for byte in [*salt.encode(), *trace_ids.T]:
+        hashes = (hashes ^ byte) * np.uint64(0x100000001B3)
+    return hashes <= np.uint64(2**64 * percentage // 100)
+
+
+def test_weighted_intervals_hold_the_unsampled_truth_about_as_often_as_claimed(tmp_path):
+    """The mandatory rules of a derived sampler on the demo week, with 200 draws of a 1% control group."""
+    write_week(tmp_path / "week", traces=30_000)
+    week = te.connect(tmp_path / "week").snapshot()
+    policies = kept(replay(derive(week, "live"), week))
+    everyone = week.population()
+    measures = {name: everyone.metric(name).cast("float64") for name in (LATENCY, "cost_usd")}
+    traces = week.engine.arrow(everyone.rows.select("trace_id", "scenario", **measures)).to_pandas()
+    mandatory = np.array(
+        [policies.get(trace, "control-group") != "control-group" for trace in traces.trace_id]
+    )
+    ids = np.frombuffer(bytes.fromhex("".join(traces.pop("trace_id"))), np.uint8).reshape(-1, 16)
+    traces["weight"] = np.where(mandatory, 1.0, 100.0)
+    stores = pd.concat(
+        traces[mandatory | drawn(ids, f"{seed} salt", 1)].assign(seed=seed) for seed in range(200)
+    )
+    stores.to_parquet(tmp_path / "stores.parquet", index=False)
+
+    stored = local().parquet([tmp_path / "stores.parquet"])
+    levels = [parse_level(level) for level in ("p50", "p95", "p99")]
+    by, values = ({name: stored[name] for name in names} for names in (("scenario", "seed"), measures))
+    truth = traces.groupby("scenario").agg(
+        **{
+            f"{name} {level}": (name, partial(np.nanquantile, q=float(level), method="inverted_cdf"))
+            for name in measures
+            for level in levels
+        }
+    )
+    found = pd.DataFrame(
+        {
+            "scenario": group.keys["scenario"],
+            "metric": name,
+            "level": float(level),
+            "holds": (q.low or 0)
+            <= truth.loc[group.keys["scenario"], f"{name} {level}"]
+            <= (q.high or np.inf),
+            "closed": None not in (q.low, q.high),
+        }
+        for group in distributions(
+            local(), stored, by, values, levels, weight=fn("assumeNotNull", stored.weight)
+        )
+        for name, distribution in group.metrics.items()
+        for level, q in distribution.quantiles.items()
+    )
+    overall = found.groupby("level")[["holds", "closed"]].mean()
+    print(overall)
+    assert found.groupby(["scenario", "metric", "level"]).holds.mean().min() >= 0.9
+    assert overall.holds.min() >= 0.94 and overall.holds.iloc[:2].max() <= 0.99
+    assert found[found.scenario == "support_rag"].closed.mean() >= 0.95  # an open end holds anything
+    plain = stores.groupby("scenario")[LATENCY].quantile(0.99)
+    assert (plain > 1.5 * truth[f"{LATENCY} 99/100"]).all()

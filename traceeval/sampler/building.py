@@ -114,8 +114,9 @@ def build(
     sampling = {"tail_sampling": _sizing(contract.measured, collectors) | _policies(contract, collectors)}
     config = {
         **comment(
-            f"Built by traceeval from the sampler contract {contract.sampler_id}, for OpenTelemetry Collector "
-            f"Contrib {COLLECTOR_RELEASE}. Change the contract and build again, rather than edit this."
+            f"Built by traceeval from the sampler contract {contract.sampler_id}, for OpenTelemetry "
+            f"Collector Contrib {COLLECTOR_RELEASE}. Change the contract and build again, rather than edit "
+            "this."
         ),
         **(comment(f"{BUDGET_COMMENT}{budget:d}") if budget else {}),
         **{key: None for note in notes for key in comment(note)},
@@ -183,16 +184,16 @@ def _sizing(measured: Measured, collectors: int) -> dict[str, Any]:
     return {
         **comment(
             f"In {measured.traces:,} measured traces, spans kept arriving for up to "
-            f"{measured.longest_arrival_ms / 1000:,.1f} s. The wait is a quarter more, plus {EXPORT_DELAY_S} s "
-            f"for the SDK's batching, and at most {MAX_WAIT_S} s. It must cover the slowest traces, whose root "
-            "comes last."
+            f"{measured.longest_arrival_ms / 1000:,.1f} s. The wait is a quarter more, plus {EXPORT_DELAY_S} "
+            f"s for the SDK's batching, and at most {MAX_WAIT_S} s. It must cover the slowest traces, whose "
+            "root comes last."
         ),
         "decision_wait": f"{wait}s",
         **(sooner if after_root < wait else {}),
         **comment(
             f"The busiest minute had {measured.peak_traces_per_second:,} traces a second, for {collectors} "
-            f"collector(s). This is room for {_SURGE} times that over the whole wait, and at least 1,000, as a "
-            f"full buffer loses undecided traces. At {measured.mean_trace_bytes:,} bytes a trace it holds "
+            f"collector(s). This is room for {_SURGE} times that over the whole wait, and at least 1,000, as "
+            f"a full buffer loses undecided traces. At {measured.mean_trace_bytes:,} bytes a trace it holds "
             f"{traces * measured.mean_trace_bytes / 1e6:,.0f} MB of span data when full."
         ),
         "num_traces": traces,
@@ -208,8 +209,8 @@ def _policies(contract: SamplerContract, collectors: int) -> dict[str, Any]:
         "sample_on_first_match": True,
         **comment(
             "OTTL, because numeric_attribute cannot compare a fractional cost and the latency policy changed "
-            "its boundary in v0.157. Durations are in nanoseconds. A cost bound lies 5e-13 under its threshold, "
-            "for sums that floating point left just short of it."
+            "its boundary in v0.157. Durations are in nanoseconds. A cost bound lies 5e-13 under its "
+            "threshold, for sums that floating point left just short of it."
         ),
         "policies": rules.policies(contract, collectors),
     }

@@ -147,8 +147,8 @@ def _before(sampler: str, pipelines: Mapping[str, Any]) -> Iterator[str]:
 def _lint(top: Policy, has_company: bool) -> Iterator[str]:
     if top.type == "always_sample" and has_company:
         yield (
-            f"`{top.name}` is always_sample, so every trace that no `drop` policy vetoes is kept and the other "
-            "rules save nothing. Use a probabilistic policy for the control group."
+            f"`{top.name}` is always_sample, so every trace that no `drop` policy vetoes is kept and the "
+            "other rules save nothing. Use a probabilistic policy for the control group."
         )
     if top.type in LIMITERS and has_company:
         yield (
@@ -157,8 +157,8 @@ def _lint(top: Policy, has_company: bool) -> Iterator[str]:
         )
     if getattr(top.rule, "invert_match", False) and has_company:
         yield (
-            f"`{top.name}` uses invert_match, which keeps every trace that does not match and vetoes nothing. "
-            "To discard traces, use a `drop` policy."
+            f"`{top.name}` uses invert_match, which keeps every trace that does not match and vetoes "
+            "nothing. To discard traces, use a `drop` policy."
         )
     for policy in top.walk():
         rule, label = policy.rule, f"`{policy.name or top.name}`"
@@ -203,6 +203,6 @@ def _lint_earlier(
             ignored = lists("ignored_keys", key) or lists("ignored_key_patterns", key)
             if not ignored and (not allowed or lists("blocked_key_patterns", key)):
                 yield (
-                    f"`{name}` {'masks' if allowed else 'deletes'} `{key}` before `{policy.name}` reads it, so "
-                    "the collector will not decide as this replay does. Add the key to `ignored_keys`."
+                    f"`{name}` {'masks' if allowed else 'deletes'} `{key}` before `{policy.name}` reads it, "
+                    "so the collector will not decide as this replay does. Add the key to `ignored_keys`."
                 )

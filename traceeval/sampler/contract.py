@@ -46,8 +46,8 @@ class Threshold(Document):
 class Attributes(Document):
     """Where the rules look. Of several keys, the first that a span has counts.
 
-    A key is a span attribute, `resource:KEY`, or `$name` for the span's name. The defaults are part of what a saved version means,
-    so they do not follow the mapping's.
+    A key is a span attribute, `resource:KEY`, or `$name` for the span's name.
+    The defaults are part of what a saved version means, so they do not follow the mapping's.
     """
 
     scenario: _Keys = ("app.scenario", "llm.operation")
@@ -57,7 +57,7 @@ class Attributes(Document):
     cost_usd: _Keys = ("llm.observed_cost_usd",)
     """The whole trace's cost, on its root. The collector cannot add up spans."""
     tool_failed: _Keys = ("llm.tool_call.failed",)
-    tool_spans: dict[_Text, _Keys] = {"gen_ai.operation.name": ("execute_tool",)}
+    tool_spans: dict[_Text, _Keys] = Field(default={"gen_ai.operation.name": ("execute_tool",)})
     """Values that mark a span as a tool call (none: any value), which has failed if its status is ERROR."""
     remote_parents: bool = False
     """Roots may have a parent in a caller that is not collected."""
@@ -98,7 +98,7 @@ class SamplerContract(Document):
     """What goes out unsampled and without content: every span, or only roots, which lack per-call figures."""
     attributes: Attributes = Attributes()
     measured: Measured
-    evidence: dict[str, Any] = {}
+    evidence: dict[str, Any] = Field(default={})
 
     @model_validator(mode="after")
     def _rules_can_fire(self) -> Self:
@@ -123,7 +123,8 @@ class SamplerContract(Document):
         rows = pd.DataFrame(
             [t.model_dump() for t in self.thresholds], columns=list(Threshold.model_fields), dtype=object
         )
-        title = f"Sampler {versions.split_version(self.sampler_id)[0]}: errors, these thresholds and {plain_decimal(self.control_percentage)}% of the rest"
+        name, share = versions.split_version(self.sampler_id)[0], plain_decimal(self.control_percentage)
+        title = f"Sampler {name}: errors, traces from these thresholds, and {share}% of the rest"
         notes = self.evidence.get("notes")
         return Result(title, rows, map(str, notes if isinstance(notes, list) else ()))
 

@@ -1,4 +1,4 @@
-"""A sampler contract from a snapshot: each scenario's thresholds, and the measurements that size the collector."""
+"""A sampler contract from a snapshot: thresholds, and the measurements that size the collector."""
 
 from collections.abc import Iterable
 from decimal import ROUND_DOWN, Context, Decimal
@@ -96,8 +96,8 @@ def derive(
 
     if silent := [entry for entry in entries if not can_fire(entry)]:
         notes.append(
-            f"There is no cost rule for {_names(silent)}: the roots lack the trace's total, and the collector "
-            "cannot add up spans. Have the application write llm.observed_cost_usd on the root."
+            f"There is no cost rule for {_names(silent)}: the roots lack the trace's total, and the "
+            "collector cannot add up spans. Have the application write llm.observed_cost_usd on the root."
         )
     entries = list(filter(can_fire, entries))
     if COST in levels and (

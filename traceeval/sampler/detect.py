@@ -14,8 +14,9 @@ _SHARES = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5)
 _SIGMAS = 6
 _STEP = 0.01  # of the logarithm of latency, so about 1%
 _FIX = (
-    "Its tails and costs come out far too high, and so does each threshold derived from them. List the sampler "
-    "under `samplers` in traceeval.yml, or export unsampled summaries as `traceeval sampler build` does."
+    "Its tails and costs come out far too high, and so does each threshold derived from them. List the "
+    "sampler under `samplers` in traceeval.yml, or export unsampled summaries as `traceeval sampler build` "
+    "does."
 )
 
 
@@ -47,14 +48,19 @@ def _drawn_ids(snapshot: Snapshot, rows: ir.Table) -> str | None:
     traces = found["traces"]
     if found["kinds"] < min(traces / 4, 128):  # counted ids crowd by themselves
         return None
-    for name, (_, share) in tests.items():
-        excess = found[name] - traces * share
-        if excess > max(_SIGMAS * math.sqrt(traces * share * (1 - share)) + _SIGMAS, traces / 20):
-            return (
-                f"{found[name]:,} of {traces:,} trace ids are among those that a {100 * share:g}% "
-                f"control group draws, where chance would give {traces * share:,.0f}"
-            )
-    return None
+    excesses = {name: found[name] - traces * share for name, (_, share) in tests.items()}
+    surprises = {
+        name: excesses[name] / (math.sqrt(traces * share * (1 - share)) + 1)
+        for name, (_, share) in tests.items()
+    }
+    name = max(surprises, key=surprises.__getitem__)
+    if surprises[name] < _SIGMAS or excesses[name] < traces / 20:
+        return None
+    share = tests[name][1]
+    return (
+        f"{found[name]:,} of {traces:,} trace ids are among those that a {100 * share:g}% "
+        f"control group draws, where chance would give {traces * share:,.0f}"
+    )
 
 
 def _latency_cliff(snapshot: Snapshot, rows: ir.Table) -> str | None:
@@ -71,9 +77,10 @@ def _latency_cliff(snapshot: Snapshot, rows: ir.Table) -> str | None:
         )
         near, above = after - wall, totals[-1] - wall
         is_wall = (near >= np.maximum(12, above / 10)) & (near >= 12 * (wall - before + 0.5))
-        # A timeout is a spike and a second mode rises gently. A cut tail only falls, and has traffic before it.
+        # A timeout is a spike and a second mode rises gently. A cut tail only falls.
         is_tail = (half - wall >= 0.8 * (after - half)) & (beyond - after >= near / 3)
         found = at[is_wall & is_tail & (wall >= 10) & (wall > far) & (above >= 0.15 * totals[-1])]
         if len(found):
-            return f"in one scenario, successful traces become many times more common at about {math.exp(found[-1] * _STEP):,.0f} ms"
+            latency = math.exp(found[-1] * _STEP)
+            return f"in one scenario, successes become many times more common at about {latency:,.0f} ms"
     return None

@@ -1,4 +1,4 @@
-"""The part of OTTL, the collector's expression language, that replay evaluates: its syntax, and safe quoting."""
+"""The part of OTTL, the collector's expression language, that replay evaluates, and safe quoting."""
 
 import codecs
 import re

@@ -32,7 +32,7 @@ from traceeval.sources.base import Scan
 from traceeval.window import DAY_NS, SECOND_NS
 
 if TYPE_CHECKING:
-    import altair as alt
+    from traceeval.charts import Chart
 
 DROPPED = "(dropped)"
 _AMOUNTS = ["traces", "spans", "bytes"]
@@ -197,10 +197,18 @@ class Replay(Result):
         rows.insert(3, "kept_percent", 100 * rows.kept / rows.traces.where(rows.traces > 0))
         return Result("What survives", rows)
 
-    def chart(self) -> "alt.VConcatChart":
-        from traceeval.sampler.charts import replay_chart
+    def chart(self) -> "Chart":
+        """Kept against dropped traffic, day by day."""
+        from traceeval.sampler.charts import traffic_chart
 
-        return replay_chart(self.rows, self.budget)
+        return traffic_chart(self.days.rows)
+
+    def bytes_chart(self) -> "Chart":
+        """Kept bytes by class, and by day against the budget."""
+        from traceeval.sampler.charts import bytes_chart
+
+        classes = self.readable()
+        return bytes_chart(classes[classes.policy != DROPPED], self.days.rows, self.budget)
 
     def to_text(self, max_rows: int | None = None) -> str:
         return "\n\n".join(part.to_text(max_rows) for part in self._sections())
@@ -251,8 +259,9 @@ class Replay(Result):
         days = self.days.rows
         for day in days[days.mandatory_bytes > self.budget].itertuples() if self.budget else ():
             yield (
-                f"Incident: on {day.day} the mandatory classes alone take {day.mandatory_bytes:,} bytes, over the "
-                f"budget of {self.budget:,}. They are kept. Find what grew, or raise the budget or the thresholds."
+                f"Incident: on {day.day} the mandatory classes alone take {day.mandatory_bytes:,} bytes, "
+                f"over the budget of {self.budget:,}. They are kept. Find what grew, or raise the budget or "
+                "the thresholds."
             )
 
     def _findings(self) -> Iterator[str]:
@@ -280,17 +289,18 @@ class Replay(Result):
                     count := totals[f"{played.questions.column(part)}_mistyped"]
                 ):
                     yield (
-                        f"In {count:,} traces `{part.rule.key}` is not {_TYPE_NAMES[ATTRIBUTE_TYPES[part.type]]}, "
-                        f"so `{policy.name}` reads it as 0, false or empty. Use an `ottl_condition`."
+                        f"In {count:,} traces `{part.rule.key}` is not "
+                        f"{_TYPE_NAMES[ATTRIBUTE_TYPES[part.type]]}, so `{policy.name}` reads it as 0, false "
+                        "or empty. Use an `ottl_condition`."
                     )
 
     def _losses(self) -> Iterator[str]:
         settings, totals = self._run.questions.sampler.settings, self._counts.sum(numeric_only=True)
         if totals.late:
             yield (
-                f"Estimate: {totals.late:,} traces have spans that come after the decision (`decision_wait` is "
-                f"{settings.decision_wait / SECOND_NS:g} s). Of those shown as kept, {totals.lost:,}, with "
-                f"{totals.lost_spans:,} spans, would be lost. It takes a span to arrive when it ends."
+                f"Estimate: {totals.late:,} traces have spans that come after the decision (`decision_wait` "
+                f"is {settings.decision_wait / SECOND_NS:g} s). Of those shown as kept, {totals.lost:,}, "
+                f"with {totals.lost_spans:,} spans, would be lost. It takes a span to arrive when it ends."
             )
         if totals.traces > settings.num_traces and not settings.block_on_overflow:
             traces = self._run.traces
@@ -304,8 +314,9 @@ class Replay(Result):
             (peak,) = local().rows(counted.aggregate(most=agg("max", counted.n)))
             if peak["most"] > settings.num_traces:
                 yield (
-                    f"Estimate: {peak['most']:,} traces wait at once, but `num_traces` is {settings.num_traces:,}. "
-                    "One collector would lose the oldest undecided, errors included. Raise it."
+                    f"Estimate: {peak['most']:,} traces wait at once, but `num_traces` is "
+                    f"{settings.num_traces:,}. One collector would lose the oldest undecided, errors "
+                    "included. Raise it."
                 )
 
     def _caveats(self) -> Iterator[str]:
@@ -327,13 +338,15 @@ class Replay(Result):
             yield "Estimate: `maximum_trace_size_bytes` is compared with estimated sizes."
         if not played.typed and (assumed := sorted(set(_assumed_types(sampler)))):
             yield (
-                "This table keeps values as text, so each is assumed to have the type that its policy compares "
-                f"it with, where the text allows: {'; '.join(assumed)}. A double such as 5.0 looks like an integer."
+                "This table keeps values as text, so each is assumed to have the type that its policy "
+                f"compares it with, where the text allows: {'; '.join(assumed)}. A double such as 5.0 looks "
+                "like an integer."
             )
         if SUMMARY_KEY in played.in_use.span or self._counts.weighted.sum():
             yield (
-                "This store is already sampled. Counts are of the traces that it holds, unweighted. Summaries "
-                "have only the keys that figures need, and their traces get the mean size of kept spans."
+                "This store is already sampled. Counts are of the traces that it holds, unweighted. "
+                "Summaries have only the keys that figures need, and their traces get the mean size of kept "
+                "spans."
             )
         yield "Bytes estimate uncompressed OTLP, without resources and summaries."
 

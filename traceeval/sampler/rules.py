@@ -1,6 +1,6 @@
 """A sampler contract as `tail_sampling` policies.
 
-Stored traces are weighted by replaying these, so a saved contract must give the same decisions in every release.
+Stored traces are weighted by these, so a saved contract must give the same decisions in every release.
 They are OTTL because it binds a threshold to the root that names the scenario, compares fractions, and
 means the same by `>=` in every collector release. They accept a number or flag that was sent as text, so
 their replay is exact even on a table that has lost value types.

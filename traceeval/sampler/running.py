@@ -1,6 +1,7 @@
 """Running a sampler over a snapshot's spans, a day at a time. Only one row per trace leaves the source."""
 
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ from traceeval.window import DAY_NS, SECOND_NS
 class Run:
     questions: Questions
     traces: ir.Table
-    """Each trace's facts, its columns from the snapshot, and its `day`."""
+    """Each trace's facts, its columns from the snapshot."""
     whole: Judge
     in_time: Judge
     """Decides without the spans that come after the wait."""
@@ -41,8 +42,6 @@ class Run:
     in_use: KeysInUse
     typed: bool
     """Whether the store kept the types of values."""
-    folder: tempfile.TemporaryDirectory[str]
-    """Holds `traces` for as long as this lives."""
 
 
 def run(
@@ -73,11 +72,12 @@ def run(
             joined = of_day.inner_join(starting, "trace_id")
             paths.append(files.write(local(), joined))
     traces = local().parquet(paths, joined.schema(), "traces")
+    weakref.finalize(traces.op(), folder.cleanup)  # the files last as long as any table built on them
     if SUMMARY_KEY in in_use.span:
         traces = _with_likely_sizes(traces)
     limits = _Limits(traces, files)
     judges = (Judge(questions, traces, limits.admits, in_time) for in_time in (False, True))
-    return Run(questions, traces, *judges, limits.refused, in_use, "attribute_types" in spans.columns, folder)
+    return Run(questions, traces, *judges, limits.refused, in_use, "attribute_types" in spans.columns)
 
 
 @contextmanager

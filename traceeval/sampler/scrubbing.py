@@ -22,7 +22,8 @@ _VALUES = (
     r"(?i)\bbearer [\w.~+/=-]{12,}",
     r"\b[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?\b",
     r"\b[2-6]\d{3}(?: \d{4}){3}\b|\b[2-6]\d{3}(?:-\d{4}){3}\b",
-    r"\+\d(?:[ ()-]{0,2}\d){8,14}\b|\b8 ?\(\d{3}\) ?\d{3}[ -]?\d\d[ -]?\d\d\b|\b8[ -]\d{3}[ -]\d{3}[ -]\d\d[ -]?\d\d\b",
+    r"\+\d(?:[ ()-]{0,2}\d){8,14}\b|\b8 ?\(\d{3}\) ?\d{3}[ -]?\d\d[ -]?\d\d\b",
+    r"\b8[ -]\d{3}[ -]\d{3}[ -]\d\d[ -]?\d\d\b",
 )
 # A run of digits needs a look at what is before it, lest the decimals of 0.4123456789012345 pass for a card.
 _DIGITS = r"(^|[^\w.-]|\\n)(?:[2-6]\d{14,15}|\d{12}|[78]\d{10})\b"
@@ -54,8 +55,9 @@ def masking(contract: SamplerContract) -> dict[str, Any]:
 
     return {
         **comment(
-            "Masks e-mail addresses, credentials, IBANs, cards and phone numbers before anything is buffered. "
-            "Names and street addresses pass. Ids and the keys that policies read are left as they are."
+            "Masks e-mail addresses, credentials, IBANs, cards and phone numbers before anything is "
+            "buffered. Names and street addresses pass. Ids and the keys that policies read are left as "
+            "they are."
         ),
         "redaction": {
             "allow_all_keys": True,
