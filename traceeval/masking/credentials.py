@@ -15,7 +15,7 @@ _VENDOR_KEYS = (
     r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}",
     rf"(?:AIza|GOCSPX-|ya29\.|hvs\.|AQVN|ATATT|dapi|sq0[a-z]{{3}}-){_KEY}{{28,}}",
     rf"SG\.{_KEY}{{16,}}\.{_KEY}{{16,}}",
-    rf"eyJ{_KEY}{{8,}}(?:\.{_KEY}*){{1,3}}{_KEY}",
+    rf"eyJ{_KEY}{{8,}}(?:\.{{1,2}}{_KEY}+){{0,4}}",
     rf"(?:bot)?[0-9]{{8,10}}:AA{_KEY}{{30,}}",
 )
 _WORD = rf"[^\s'`{Q}]"

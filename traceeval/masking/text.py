@@ -174,7 +174,10 @@ def _automaton(pattern: str, longest: bool = False) -> Any:
 
 
 def spans(pattern: str, utf8: bytes, longest: bool = False) -> Iterator[tuple[int, int]]:
-    """In characters, where an RE2 pattern matches: its first group that matched, or else all of it."""
+    """In characters, where an RE2 pattern matches: its first group that matched, or else all of it.
+
+    Each search is linear. For all to be, no alternative may read far past another's match and then fail.
+    """
     compiled = _automaton(pattern, longest)
     groups = (*range(1, compiled.groups + 1), 0)
     done = end = 0
