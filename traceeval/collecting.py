@@ -46,7 +46,9 @@ class Weighing:
 class Collected:
     """`rows` has a row per trace. A field that no span has is not collected, and reads as a constant."""
 
-    def __init__(self, reader: SpanReader, prices: Prices | None, weighing: Weighing | None) -> None:
+    def __init__(
+        self, reader: SpanReader, prices: Prices | None, weighing: Weighing | None, days: Any
+    ) -> None:
         spans, mapping = reader.spans, reader.mapping
         # Spans without an id must not pass for copies of one another.
         key = when(
@@ -84,6 +86,7 @@ class Collected:
         rows = project(
             spans,
             trace_id=spans.trace_id,
+            **({} if days is None else {"day": _each_day(days, spans.start_ns)}),
             span=self._span.packed(),
             root=struct(**{name: value for name, value in self._root.items() if not is_absent(value)}),
             may_be_root=any_of([parent == 0, entry_point, filled(scenario)]),
@@ -102,8 +105,9 @@ class Collected:
             "any_environment": agg("max", rows.environment),
             **(weighing.per_trace(rows) if weighing else {}),
         }
+        keys = {name: rows[name].op() for name in ("trace_id", "day") if name in rows.columns}
         metrics = {name: value.op() for name, value in aggregates.items()}
-        self.rows = ops.Aggregate(rows.op(), {"trace_id": rows.trace_id.op()}, metrics).to_expr()
+        self.rows = ops.Aggregate(rows.op(), keys, metrics).to_expr()
         count = fn("intDiv", arrays.size(self.rows.spans), self._span.width())
         self.deliveries = Items(fn("range", fn("toUInt32", count), type=arrays.POSITIONS))
 
@@ -128,6 +132,12 @@ class Collected:
         return Fields(
             **{name: value if is_absent(value) else chosen[name] for name, value in self._root.items()}
         )
+
+
+def _each_day(days: arrays.Array, start_ns: ir.IntegerValue) -> ir.IntegerValue:
+    """A row for each day whose scan holds the span."""
+    scanning = arrays.where(lambda day: (start_ns >= day.since_ns) & (start_ns < day.until_ns), days)
+    return fn("arrayJoin", arrays.field(scanning, "start_ns"), type="int64")
 
 
 def _is_call(reader: SpanReader) -> ir.BooleanValue:

@@ -2,6 +2,8 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple
 import ibis.expr.types as ir
 
 from traceeval import metrics
-from traceeval.clickhouse import agg, fn, is_in, struct, when
+from traceeval.clickhouse import agg, fn, is_in, struct, table_expression, when
 from traceeval.columns import fault_bit
 from traceeval.documents import content_sha256
 from traceeval.engine import LimitError
@@ -20,9 +22,12 @@ from traceeval.progress import progress
 from traceeval.sampler.weights import Samplers
 from traceeval.sources.base import Day, Layout, Part, Scan, Slots
 from traceeval.stores import Store
-from traceeval.window import DAY_NS, from_nanoseconds, nanoseconds
+from traceeval.window import DAY_NS, HOUR_NS, from_nanoseconds, nanoseconds
 
 MAX_SHARDS = 64
+BATCH_SPANS = 1_000_000
+BATCH_DAYS = 31
+PATCH_NS = 4 * HOUR_NS
 
 
 class Facts(NamedTuple):
@@ -70,25 +75,8 @@ def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, 
             [Day(*day) for day in record["days"]], record["parts"], record["notes"], Facts(*record["facts"])
         )
 
-    def day_key(day: Day) -> str:
-        touched = [
-            part for part in source_parts if part.first_ns < day.until_ns and part.last_ns >= day.since_ns
-        ]
-        return content_sha256([rules, day, touched])
-
     days = layout.days(window)
-    kept = {day: record["parts"] for day in days if (record := store.recall(day_key(day)))}
-    if stale := [day for day in days if day not in kept]:
-        slots = Slots()
-        roots = layout.roots(stale, slots, prices)
-        query = layout.engine.to_sql(
-            roots.filter(Scan(slots.day, slots.day + DAY_NS).covers(roots.started_at))
-        )
-        shards = 1
-        for day in progress(stale, "Rolling up", "day"):
-            kept[day] = _write_day(layout, store, query, day, shards)
-            shards = len(kept[day])
-            store.remember(day_key(day), {"parts": kept[day]})
+    kept = _Days(layout, store, rules, source_parts).brought_up_to_date(days, prices)
     parts = _one_row_per_trace(store, {day: kept[day] for day in days})
     notes = layout.left_out(Scan(*(bound * DAY_NS for bound in whole_days)))
     facts = _facts(store.table(parts))
@@ -111,18 +99,120 @@ def _label(day: Day) -> str:
     return from_nanoseconds(day.start_ns).date().isoformat()
 
 
-def _write_day(layout: Layout, store: Store, query: str, day: Day, shards: int) -> list[str]:
-    """The day in one part, or split by trace id into as many as the engine's limits ask for."""
-    while True:
-        try:
-            return [
-                store.write(_label(day), layout.engine, Slots.fill(query, day, n, shards))
-                for n in range(shards)
-            ]
-        except LimitError:
-            if shards >= MAX_SHARDS:
-                raise
-            shards *= 2
+class _Days:
+    """The kept days of one source under one set of rules."""
+
+    def __init__(self, layout: Layout, store: Store, rules: list[Any], source_parts: list[Part]) -> None:
+        self.layout = layout
+        self.store = store
+        self.rules = rules
+        self.source_parts = source_parts
+        self.shards = 1
+
+    def brought_up_to_date(self, days: list[Day], prices: PriceTable | None) -> dict[Day, list[str]]:
+        records = {day: self.store.recall(self._key(day)) for day in days}
+        kept = {
+            day: record["parts"]
+            for day, record in records.items()
+            if record and record["from"] == self._names(day)
+        }
+        stale = [day for day in days if day not in kept]
+        if not stale:
+            return kept
+        batches = self._batches(stale)
+        slots = Slots(several_days=len(batches) < len(stale))
+        query = self.layout.engine.to_sql(self.layout.roots(stale, slots, prices))
+        for batch in progress(batches, "Rolling up", "day"):
+            # Only a query for one day gives a row for every trace that it reads, which patching relies on.
+            patched = slots.days is None and self._patched(query, batch[0], records[batch[0]])
+            for day, parts in [(batch[0], patched)] if patched else self._rolled_up(query, batch):
+                kept[day] = parts
+                self.store.remember(self._key(day), {"parts": parts, "from": self._names(day)})
+        return kept
+
+    def _key(self, day: Day) -> str:
+        return content_sha256([self.rules, day])
+
+    def _read_by(self, day: Day) -> list[Part]:
+        return [
+            part
+            for part in self.source_parts
+            if part.first_ns < day.until_ns and part.last_ns >= day.since_ns
+        ]
+
+    def _names(self, day: Day) -> list[str]:
+        return sorted(part.name for part in self._read_by(day))
+
+    def _batches(self, days: list[Day]) -> list[list[Day]]:
+        """Small days go together, as planning the query takes longer than running it on one of them."""
+        batches: list[list[Day]] = []
+        spans = BATCH_SPANS
+        for day in days:
+            size = self.layout.span_counts.get(day.start_ns, BATCH_SPANS)
+            # A gap between the days would be scanned too, so it must be empty.
+            skipped = batches and any(
+                batches[-1][-1].start_ns < at < day.start_ns for at in self.layout.span_counts
+            )
+            if spans + size > BATCH_SPANS or skipped or len(batches[-1]) == BATCH_DAYS:
+                batches.append([])
+                spans = 0
+            batches[-1].append(day)
+            spans += size
+        return batches
+
+    def _rolled_up(self, query: str, batch: list[Day]) -> Iterator[tuple[Day, list[str]]]:
+        if len(batch) > 1:
+            with (
+                suppress(LimitError),
+                self.store.temporary(self.layout.engine, Slots.fill(query, batch)) as rows,
+            ):
+                yield from [
+                    (day, [self.store.write(_label(day), self.store.engine, _of_day(rows, day))])
+                    for day in batch
+                ]
+                return
+        for day in batch:
+            yield day, self._in_shards(query, day)
+
+    def _in_shards(self, query: str, day: Day) -> list[str]:
+        """The day in one part, or split by trace id into as many as the engine's limits ask for."""
+        engine = self.layout.engine
+        while True:
+            shards = (f"({Slots.fill(query, day, n, self.shards)})" for n in range(self.shards))
+            try:
+                tables = (table_expression(shard, self.store.schema, engine) for shard in shards)
+                return [self.store.write(_label(day), engine, _of_day(rows, day)) for rows in tables]
+            except LimitError:
+                if self.shards >= MAX_SHARDS:
+                    raise
+                self.shards *= 2
+
+    def _patched(self, query: str, day: Day, record: dict[str, Any] | None) -> list[str] | None:
+        """When spans were only added, and in a short stretch, only the traces in that stretch are rolled up again.
+
+        So a new day does not cost the day before it too, whose last traces reach into it.
+        """
+        if not record or not set(record["from"]) < set(self._names(day)):
+            return None
+        added = [part for part in self._read_by(day) if part.name not in record["from"]]
+        since = max(day.since_ns, min(part.first_ns for part in added))
+        until = min(day.until_ns, max(part.last_ns for part in added) + 1)
+        ids = self.layout.trace_ids(Scan(since, until)) if until - since <= PATCH_NS else None
+        if ids is None:
+            return None
+        engine = self.layout.engine
+        with (
+            suppress(LimitError),
+            self.store.temporary(engine, Slots.fill(query, day, ids=engine.to_sql(ids))) as again,
+        ):
+            before = self.store.table(record["parts"])
+            rows = before.filter(~is_in(before.trace_id, again.trace_id)).union(_of_day(again, day))
+            return [self.store.write(_label(day), self.store.engine, rows)]
+        return None
+
+
+def _of_day(rows: ir.Table, day: Day) -> ir.Table:
+    return rows.filter(Scan(day.start_ns, day.start_ns + DAY_NS).covers(rows.started_at))
 
 
 def _one_row_per_trace(store: Store, days: dict[Day, list[str]]) -> list[str]:

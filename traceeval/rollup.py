@@ -39,6 +39,7 @@ from traceeval.usage import (
     Prices,
     declared_state,
 )
+from traceeval.window import DAY_NS
 
 MS = 10**6
 PART_LATENCIES = {"retrieval": "retrieval_latency_ms", "tool": "tool_latency_ms", "queue": "queue_wait_ms"}
@@ -47,10 +48,13 @@ TOTAL_TOLERANCE = Decimal("0.0001")
 
 
 def roll_up(
-    reader: SpanReader, margin_ns: int, prices: Prices | None, weighing: Weighing | None = None
+    reader: SpanReader, margin_ns: int, prices: Prices | None, weighing: Weighing | None, days: Array | None
 ) -> ir.Table:
-    """The snapshot columns of every trace that has a span in the reader's table."""
-    collected = Collected(reader, prices, weighing)
+    """The snapshot columns of every trace that has a span in the reader's table.
+
+    With `days`, each day is rolled up from its own scan and keeps the traces that start on it.
+    """
+    collected = Collected(reader, prices, weighing, days)
     trace = _Trace(collected, margin_ns, prices)
     columns = trace.columns(reader.mapping)
     if not is_absent(trace.root.summary):
@@ -60,7 +64,11 @@ def roll_up(
         ours, declared = weighing.weight(collected.rows, trace.start), columns["sample_weight"]
         columns["sample_weight"] = fn("coalesce", ours * declared, ours, declared)
     types = snapshot_columns(list(reader.mapping.labels))
-    return project(collected.rows, **{name: cast(columns[name], dtype) for name, dtype in types.items()})
+    columns = {name: cast(columns[name], dtype) for name, dtype in types.items()}
+    if days is None:
+        return project(collected.rows, **columns)
+    roots = project(collected.rows, **columns, into_day=trace.start - collected.rows.day)
+    return roots.filter(roots.into_day >= 0, roots.into_day < DAY_NS).select(*types)
 
 
 class _Trace:

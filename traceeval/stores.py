@@ -5,7 +5,8 @@ import os
 import secrets
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,17 @@ class Store(ABC):
 
     @abstractmethod
     def table(self, parts: Sequence[str]) -> ir.Table: ...
+
+    @abstractmethod
+    def remove(self, part: str) -> None: ...
+
+    @contextmanager
+    def temporary(self, engine: Engine, query: Query) -> Iterator[ir.Table]:
+        part = self.write("temporary", engine, query)
+        try:
+            yield self.table([part])
+        finally:
+            self.remove(part)
 
     def remember(self, key: str, record: dict[str, Any]) -> None:
         disk.write_text(self.folder / f"{key}.json", json.dumps(record))
@@ -73,6 +85,9 @@ class ParquetStore(Store):
     def table(self, parts: Sequence[str]) -> ir.Table:
         return local().parquet([self.folder / name for name in parts], self.schema, "roots")
 
+    def remove(self, part: str) -> None:
+        (self.folder / part).unlink()
+
 
 class ScratchStore(Store):
     def __init__(self, schema: dict[str, str], engine: Engine, database: str) -> None:
@@ -98,6 +113,9 @@ class ScratchStore(Store):
         # Named one by one, so that a dropped table is an error and not fewer rows.
         selects = " UNION ALL ".join(f"SELECT * FROM {identifier(self.database)}.{name}" for name in parts)
         return table_expression(f"({selects})", self.schema, self.engine, "roots")
+
+    def remove(self, part: str) -> None:
+        self.engine.command(f"DROP TABLE IF EXISTS {identifier(self.database)}.{part}")
 
 
 def _checksum(path: Path) -> int:

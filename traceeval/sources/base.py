@@ -14,6 +14,7 @@ from traceeval.pricing import PriceTable
 from traceeval.settings import Settings
 
 EARLIEST_NS, LATEST_NS = -(2**61), 7 * 10**18
+_DAYS = "array<struct<start_ns: int64, since_ns: int64, until_ns: int64>>"
 
 
 class Part(NamedTuple):
@@ -67,28 +68,51 @@ class Span:
 
 
 class Slots:
-    """Numbers left open in a query, so that it is compiled once and run for each day and shard."""
+    """What is left open in a query, so that it is compiled once and run for each day and shard.
 
-    NAMES = ("since", "until", "day", "shard", "shards")
+    A query with `several_days` takes a run of days at once, and still treats each as if it came alone.
+    """
 
-    def __init__(self) -> None:
-        # No literal can hold these marks: `quote` writes a NUL as an escape.
+    def __init__(self, several_days: bool = False) -> None:
         self.since, self.until, self.day, self.shard, self.shards = (
-            sql(f"\0{name}\0", "int64") for name in self.NAMES
+            sql(_mark(name), "int64") for name in ("since", "until", "day", "shard", "shards")
         )
         self.scan = Scan(self.since, self.until)
+        self.days = sql(_mark("days"), _DAYS) if several_days else None
 
     def in_shard(self, trace_id: ir.StringValue) -> ir.BooleanValue:
         shard = fn("modulo", fn("cityHash64", trace_id), self.shards, type="int64")
-        return (self.shards == 1) | (shard == self.shard)
+        chosen = fn(_mark("membership"), trace_id, sql(_mark("ids"), "null"), type="boolean")
+        return chosen & ((self.shards == 1) | (shard == self.shard))
 
-    @classmethod
-    def fill(cls, query: str, day: Day, shard: int = 0, shards: int = 1) -> str:
-        for name, value in zip(
-            cls.NAMES, (day.since_ns, day.until_ns, day.start_ns, shard, shards), strict=True
-        ):
-            query = query.replace(f"\0{name}\0", str(value))
+    @staticmethod
+    def fill(
+        query: str, day: Day | list[Day], shard: int = 0, shards: int = 1, ids: str | None = None
+    ) -> str:
+        """`ids` is a query for the only trace ids to read."""
+        days = day if isinstance(day, list) else [day]
+        values = {
+            "since": whole(days).since_ns,
+            "until": whole(days).until_ns,
+            "day": days[0].start_ns,
+            "days": f"CAST({[tuple(each) for each in days]}, 'Array(Tuple(Int64, Int64, Int64))')",
+            "shard": shard,
+            "shards": shards,
+            "membership": "globalIn" if ids else "notEquals",
+            "ids": f"({ids})" if ids else "''",
+        }
+        for name, value in values.items():
+            query = query.replace(_mark(name), str(value))
         return query
+
+
+def _mark(name: str) -> str:
+    # No literal can hold one: `quote` writes a NUL as an escape.
+    return f"\0{name}\0"
+
+
+def whole(days: Sequence[Day]) -> Scan:
+    return Scan(min(day.since_ns for day in days), max(day.until_ns for day in days))
 
 
 class Layout(ABC):
@@ -101,6 +125,8 @@ class Layout(ABC):
         # None when changes cannot be seen from metadata, so that nothing may be reused.
         self.parts = parts
         self.notes: list[str] = []
+        self.span_counts: dict[int, int] = {}
+        """By the start of each day, once `days` has counted them."""
 
     @abstractmethod
     def days(self, window: Scan) -> list[Day]:
@@ -113,6 +139,10 @@ class Layout(ABC):
     @abstractmethod
     def content(self, wanted: dict[Day, list[str]]) -> Iterator[tuple[str, list[Span]]]:
         """The spans of each wanted trace id that is still there, in any order."""
+
+    def trace_ids(self, scan: Scan) -> ir.Table | None:
+        """The id of each span's trace; None for a layout without spans."""
+        return None
 
     def left_out(self, window: Scan) -> list[str]:
         """Notes that count the rows which belong to no trace."""

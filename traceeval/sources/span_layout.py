@@ -14,7 +14,7 @@ from traceeval.pricing import PriceTable
 from traceeval.rollup import roll_up
 from traceeval.sampler.summaries import SUMMARY_KEY
 from traceeval.sampler.weights import Samplers
-from traceeval.sources.base import Day, Layout, Scan, Slots, Span
+from traceeval.sources.base import Day, Layout, Scan, Slots, Span, whole
 from traceeval.spans import ROLES, KeysInUse, SpanReader, filled, valid_duration
 from traceeval.usage import Prices
 from traceeval.window import DAY_NS, HOUR_NS, SECOND_NS, nanoseconds
@@ -57,13 +57,16 @@ class SpanLayout(Layout):
         since, until = window.since_ns // DAY_NS * DAY_NS, -(-window.until_ns // DAY_NS) * DAY_NS
         times = self.times(Scan(since - LOOK_BACK_NS, until))
         is_long = (times.duration_ns > ORDINARY_SPAN_NS) & valid_duration(times.duration_ns)
-        hours = times.select(
-            first=fn("intDiv", times.start_ns, HOUR_NS),
-            last=when(is_long, fn("intDiv", times.start_ns + times.duration_ns, HOUR_NS) + 1, 0),
-        )
-        found = [
-            (row["first"] * HOUR_NS, row["last"] * HOUR_NS) for row in self.engine.rows(hours.distinct())
-        ]
+        hour = fn("intDiv", times.start_ns, HOUR_NS)
+        hours_long = when(is_long, fn("intDiv", times.start_ns + times.duration_ns, HOUR_NS) + 1 - hour, 0)
+        # One key groups several times faster than two.
+        counted = times.group_by(key=hour * 1024 + hours_long).aggregate(spans=times.count())
+        found = []
+        for row in self.engine.rows(counted):
+            first, length = (hours * HOUR_NS for hours in divmod(row["key"], 1024))
+            found.append((first, length and first + length))
+            day = first // DAY_NS * DAY_NS
+            self.span_counts[day] = self.span_counts.get(day, 0) + row["spans"]
         long_spans = [(first, last) for first, last in found if last]
         days = []
         for start in sorted({first // DAY_NS * DAY_NS for first, _ in found if since <= first < until}):
@@ -87,7 +90,12 @@ class SpanLayout(Layout):
         in_use = self.mapped_keys(days, samplers.keys)
         reader = self.reader(slots.scan, in_use, lambda spans: slots.in_shard(spans.trace_id))
         priced = Prices(prices, self._models(self.reader(whole(days), in_use))) if prices else None
-        return roll_up(reader, nanoseconds(self.settings.span_margin), priced, samplers.weighing(reader))
+        return roll_up(
+            reader, nanoseconds(self.settings.span_margin), priced, samplers.weighing(reader), slots.days
+        )
+
+    def trace_ids(self, scan: Scan) -> ir.Table:
+        return self.spans(scan, KeysInUse()).select("trace_id")
 
     def _models(self, reader: SpanReader) -> list[tuple[str, str]]:
         named = project(reader.spans, provider=reader.text("provider"), model=reader.text("model"))
@@ -125,10 +133,6 @@ CONTENT_COLUMNS = (
     *("trace_id", "span_id", "parent_id", "name", "status", "status_message", "start_ns", "duration_ns"),
     *("attributes", "event_names", "event_attributes"),
 )
-
-
-def whole(days: Sequence[Day]) -> Scan:
-    return Scan(min(day.since_ns for day in days), max(day.until_ns for day in days))
 
 
 def with_roles(reader: SpanReader, *columns: str) -> ir.Table:

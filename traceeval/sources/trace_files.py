@@ -13,10 +13,10 @@ from traceeval.engine import local, path_pattern
 from traceeval.mapping import BLANKS
 from traceeval.sampler.weights import Samplers
 from traceeval.settings import Settings
-from traceeval.sources.base import Day, Part, Span
+from traceeval.sources.base import Day, Part, Span, whole
 from traceeval.sources.files import TraceFiles
 from traceeval.sources.otel import OtelLayout
-from traceeval.sources.span_layout import by_trace, whole, with_roles
+from traceeval.sources.span_layout import by_trace, with_roles
 from traceeval.spans import KeysInUse
 
 _BAG = "Map(String, String)"
