@@ -79,7 +79,7 @@ def _row(entry: dict[str, Any]) -> dict[str, Any]:
     return {
         "scenario": entry.get("scenario"),
         "metric": entry["metric"],
-        "threshold": entry["value"],
+        "threshold": f"{rule_of(entry).value:,f}",
         "basis": entry.get("quantile") or (f"top {wanted}" if wanted else "fixed value"),
         "95% interval": interval_text(*entry["interval"]) if "interval" in entry else UNKNOWN,
         "n": entry["n"],

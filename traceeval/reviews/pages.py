@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from traceeval.charts import Chart
 
 MAX_ROWS = 1000
+_PNG_WIDTH = slice(16, 20)
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -78,7 +79,7 @@ def markdown(blocks: Iterable[Block]) -> str:
 
 
 def page(title: str, blocks: Iterable[Block], pictures: Path) -> str:
-    """With each picture's NAME.svg from the folder built in, as an image, where it can run nothing."""
+    """With each picture's NAME.png from the folder built in. An SVG would be cut off under a wider font."""
 
     def written(block: Block) -> str:
         match block:
@@ -87,8 +88,10 @@ def page(title: str, blocks: Iterable[Block], pictures: Path) -> str:
             case Code(text):
                 return f"<pre>{html.escape(text)}</pre>"
             case Picture(name, description):
-                data = base64.b64encode((pictures / f"{name}.svg").read_bytes()).decode()
-                return f'<img alt="{description}" src="data:image/svg+xml;base64,{data}">'
+                png = (pictures / f"{name}.png").read_bytes()
+                width = int.from_bytes(png[_PNG_WIDTH]) // 2  # charts are saved at double scale
+                data = base64.b64encode(png).decode()
+                return f'<img alt="{description}" width="{width}" src="data:image/png;base64,{data}">'
             case Result():
                 return f"<section>{block.to_html(MAX_ROWS)}</section>"
         return f"<p>{html.escape(block)}</p>"

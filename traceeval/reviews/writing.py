@@ -71,11 +71,8 @@ def review(
 
 def _write(title: str, blocks: list[pages.Block], draft: Path, target: Path) -> None:
     """Nothing reaches the target until all is drawn."""
-    files = []
-    for block in blocks:
-        if isinstance(block, pages.Picture):
-            save_chart(block.chart, draft / f"{block.name}.svg")
-            files.append(save_chart(block.chart, draft / f"{block.name}.png"))
+    pictures = [block for block in blocks if isinstance(block, pages.Picture)]
+    files = [save_chart(picture.chart, draft / f"{picture.name}.png") for picture in pictures]
     files.append(write_text(draft / HTML, pages.page(title, blocks, draft)))
     files.append(write_text(draft / MARKDOWN, pages.markdown(blocks)))
     for file in files:

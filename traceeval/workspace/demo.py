@@ -3,7 +3,6 @@
 import filecmp
 import json
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from pathlib import Path
 from traceeval.demo.week import write_week
 from traceeval.errors import TraceevalError
 from traceeval.workspace.folder import init, record_manifest
-from traceeval.workspace.running import run_notebook
+from traceeval.workspace.running import python_module, run_notebook
 
 NAME = "eval-support-rag-slow"
 WEEK = {"since": "2026-06-01", "until": "2026-06-08"}
@@ -39,30 +38,16 @@ def demo(folder: Path, say: Callable[[str], None]) -> dict[str, Path]:
         run("export", contract=contract, out=out, charts="charts")
         say("Writing the review")
         # In the workspace, so that it finds the snapshot and shows paths that hold there.
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "traceeval",
-            "review",
-            contract,
-            "--source",
-            "traces",
-            "--export",
-            out,
-        ]
+        command = [*python_module("traceeval"), "review", str(contract), "--source=traces", f"--export={out}"]
         if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
             raise TraceevalError(done.stderr.strip().removeprefix("traceeval: "))
         return folder / contract, folder / out
 
-    run("health", **WEEK)  # alone, as it takes the snapshot that the others share
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(1) as pool:
         main_job = pool.submit(derive_and_export)
-        for side_job in [
-            pool.submit(run, name, **WEEK, where=PRODUCTION, charts="charts")
-            for name in ("explore", "compare")
-        ]:
-            side_job.result()
+        run("health", **WEEK)
+        for name in ("explore", "compare"):
+            run(name, **WEEK, where=PRODUCTION, charts="charts")
         contract, export = main_job.result()
     record_manifest(contract.parent, export)
     count = json.loads((export / "manifest.json").read_bytes())["trace_count"]

@@ -13,11 +13,15 @@ from traceeval.disk import write_text
 from traceeval.errors import CheckFailed, TraceevalError
 from traceeval.workspace.folder import NOTEBOOKS
 
-_KERNEL = {
-    "argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
-    "display_name": "Python 3",
-    "language": "python",
-}
+
+def python_module(name: str) -> list[str]:
+    """The command for `python -m NAME`, on this interpreter.
+
+    Where JupyterLab is installed, jsonschema spends seconds of each start on a grammar for its optional `iri`
+    format, which neither notebooks nor charts check.
+    """
+    run = f"runpy.run_module({name!r}, run_name='__main__', alter_sys=True)"
+    return [sys.executable, "-P", "-c", f"import runpy, sys; sys.modules['rfc3987_syntax'] = None; {run}"]
 
 
 def run_notebook(
@@ -32,10 +36,12 @@ def run_notebook(
         secret = {} if password is None else {"CLICKHOUSE_PASSWORD": password}
         write_text(given, json.dumps(parameters, ensure_ascii=False, default=str))
         # JUPYTER_PATH is searched first, so no kernelspec of the user's can pick another interpreter.
-        write_text(Path(scratch, "kernels/python3/kernel.json"), json.dumps(_KERNEL))
+        start = [*python_module("ipykernel"), "-f", "{connection_file}"]
+        kernel = {"argv": start, "display_name": "Python 3", "language": "python"}
+        write_text(Path(scratch, "kernels/python3/kernel.json"), json.dumps(kernel))
         options = ["-f", given, "--no-progress-bar", "--no-request-save-on-cell-execute"]
         process = subprocess.run(
-            [sys.executable, "-P", "-m", "papermill", NOTEBOOKS / f"{name}.ipynb", result, *options],
+            [*python_module("papermill"), NOTEBOOKS / f"{name}.ipynb", result, *options],
             cwd=cwd,
             env=os.environ | {"JUPYTER_PATH": scratch} | secret,
             stdin=subprocess.DEVNULL,
