@@ -10,7 +10,7 @@ from functools import cached_property
 import clickhouse_connect
 import urllib3
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from traceeval.clickhouse import Compiler
 from traceeval.engine import Engine, LimitError, Query, QueryError, Settings
@@ -37,9 +37,14 @@ OVERFLOW_LIMITS = {
 OTHER_CUTS = ("limit", "offset", "skip_unavailable_shards")
 # A cut by these shows in the reply itself.
 VISIBLE_CUTS = ("max_result_rows", "max_execution_time", "max_execution_time_leaf")
+# Errors on the server's side that may pass, by their names in ClickHouse's ErrorCodes.cpp.
+_PASSING = (
+    *("NETWORK_ERROR", "SOCKET_TIMEOUT", "ALL_CONNECTION_TRIES_FAILED", "ATTEMPT_TO_READ_AFTER_EOF"),
+    "TOO_MANY_SIMULTANEOUS_QUERIES",
+)
 _MAGIC = {"Arrow": b"ARROW1", "Parquet": b"PAR1"}
 _DENIED = ("AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "WRONG_PASSWORD", "UNKNOWN_USER")
-_OLD_DENIED_CODES = re.compile(r"Code: (192|193|194|516)\b")
+_OLD_DENIED_CODES = re.compile(r"Code: (192|193|194|516)\b|HTTP status 40[13]")
 
 
 class Dropped(QueryError):
@@ -86,7 +91,8 @@ class Server(Engine):
             try:
                 return self._whole(query, form)
             except Dropped:
-                if attempt == ATTEMPTS:
+                # A server that never answered is more likely a wrong address than a passing fault.
+                if attempt >= (ATTEMPTS if "client" in vars(self) else 2):
                     raise
             time.sleep(RETRY_PAUSE_SECONDS * 2**attempt)
             attempt += 1
@@ -105,7 +111,7 @@ class Server(Engine):
         with self.plain_errors():
             reply = self.client.raw_query(sql, fmt=form or None)
         # A failure after the first bytes cannot change the HTTP status, so it arrives in the body.
-        if not reply.endswith(_MAGIC.get(form, b"")):
+        if not (reply.endswith(_MAGIC.get(form, b"")) if form else not reply.strip()):
             tail = reply[-20_000:].decode(errors="replace")
             raise self.explain(tail[tail.rindex("Code: ") :]) if "Code: " in tail else self._dropped()
         met = {"max_execution_time": time.monotonic() - began, "max_result_rows": 0}
@@ -122,6 +128,8 @@ class Server(Engine):
 
     def _guard_against_cuts(self, client: Client) -> None:
         settings = client.server_settings
+        if "limit" not in settings:  # it cut the list of settings too
+            raise self._may_cut("limit", "a `limit`", 0)
 
         def number(name: str) -> float:
             return float(settings[name].value) if name in settings else 0
@@ -138,22 +146,25 @@ class Server(Engine):
             elif active.keys() <= set(VISIBLE_CUTS):
                 self._cuts |= active
             else:
-                raise TraceevalError(
-                    f"{self.label} gives the account {self.user!r} `{name} = {settings[name].value}`, under "
-                    f"which results can be cut without notice. Have it set to {safe_value} for this account."
-                )
+                raise self._may_cut(name, f"`{name} = {settings[name].value}`", safe_value)
+
+    def _may_cut(self, name: str, given: str, safe_value: object) -> TraceevalError:
+        return TraceevalError(
+            f"{self.label} gives the account {self.user!r} {given}, under which results can be cut without "
+            f"notice. Have `{name}` set to {safe_value} for this account."
+        )
 
     @contextmanager
     def plain_errors(self) -> Iterator[None]:
         # `from None` throughout: the driver's frames and messages are no place for a reader of a notebook.
         try:
             yield
-        except (OperationalError, urllib3.exceptions.HTTPError, ConnectionError) as error:
-            raise (
-                self.explain(str(error)) if "Code: " in str(error) else self._dropped(str(error))
-            ) from None
+        except (urllib3.exceptions.HTTPError, ConnectionError) as error:
+            raise self._dropped(str(error)) from None
         except ClickHouseError as error:
-            raise self.explain(str(error)) from None
+            # The driver shortens a long message, which ends with the error's name.
+            name = getattr(error, "name", None)
+            raise self.explain(f"{error}\n({name})" if name else str(error)) from None
 
     def explain(self, message: str) -> QueryError:
         error = super().explain(message)
@@ -163,7 +174,24 @@ class Server(Engine):
                 "and the password there or in CLICKHOUSE_PASSWORD."
             )
         if error.name == "UNKNOWN_DATABASE":
+            named = re.search(r"Database `?(\w+)`? does", message)
+            if named and named[1] != self.database:
+                return QueryError(
+                    f"{self.label} has no database {named[1]!r}. Create it, or correct `scratch` in traceeval.yml."
+                )
             return QueryError(f"{self.label} has no database {self.database!r}. Check the path of the URL.")
+        if error.name in ("READONLY", "ACCESS_DENIED"):
+            return QueryError(
+                f"{self.label} does not let the account {self.user!r} run a query ({error.name}). It needs SELECT on "
+                "the source, and a scratch database needs an account that may create tables there.",
+                error.name,
+            )
+        if "Max query size exceeded" in message:
+            return LimitError(
+                f"{self.label} refused a query for its length. Have `max_query_size` raised for this account."
+            )
+        if error.name in _PASSING:
+            return Dropped(f"{self.label} is busy or cannot reach a shard ({error.name}). Try again later.")
         if "e.displayText()" in message:  # how servers before 21.9 word their errors
             return self._too_old("21 or earlier")
         if "Code: " not in message:

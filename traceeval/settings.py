@@ -1,6 +1,8 @@
 """`traceeval.yml`: a team's source and its own names for things."""
 
 import difflib
+import re
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -8,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from traceeval import documents
-from traceeval.columns import ALL_COLUMNS
+from traceeval.columns import ALL_COLUMNS, ROOTS
 from traceeval.documents import Document
 from traceeval.mapping import CONTENT_FIELDS, Mapping, builtin, builtin_keys, terms
 from traceeval.window import parse_duration, parse_time
@@ -16,6 +18,12 @@ from traceeval.window import parse_duration, parse_time
 FILE_NAME = "traceeval.yml"
 DEFAULT_MARGIN = timedelta(hours=1)
 MAX_MARGIN = timedelta(days=7)
+TABLE_FILE = re.compile(r"\.(parquet|csv|tsv)$", re.IGNORECASE)
+SUMMARY_FIELDS = (
+    *ROOTS,
+    *(f"{name.removesuffix('_ms')}_s" for name in ROOTS if name.endswith("_ms")),
+    *("ended_at", "currency", "input", "output"),
+)
 
 
 def _one_or_many(value: Any) -> Any:
@@ -29,6 +37,14 @@ def _valid_key(spec: str) -> str:
         if key.name.startswith("$") and key.name not in ("$name", "$service", "$scope"):
             raise ValueError(f"{spec!r} is not one of $name, $service and $scope")
     return spec.strip()
+
+
+def _only_fields(section: str, names: Iterable[str], fields: Collection[str]) -> None:
+    for name in names:
+        if name not in fields:
+            close = difflib.get_close_matches(name.lower(), fields, n=1)
+            hint = f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(fields)}"
+            raise ValueError(f"`{section}.{name}` is not a field, {hint}")
 
 
 Time = Annotated[datetime, BeforeValidator(parse_time)]
@@ -49,6 +65,18 @@ class SamplerVersion(Document):
         return self._contracts
 
 
+class Summary(Document):
+    """How to read a table that has one row per trace."""
+
+    columns: dict[str, str] = {}
+    """The table's column for a field, where its name is not an obvious one."""
+    started_at: Time | None = None
+    """The start of every trace, for a table with no such column."""
+    payloads: str | None = None
+    """A table beside the summary, or a Parquet or CSV file, with `trace_id`, `input` and `output`."""
+    payload_columns: dict[Literal["trace_id", "input", "output"], str] = {}
+
+
 class Settings(Document):
     source: str | None = None
     pricing: str | None = None
@@ -65,8 +93,9 @@ class Settings(Document):
     root_names: Names = []
     """Names of spans that count as a root when their parent was not collected."""
     labels: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], Keys] = {}
-    """More columns for the roots, each from an attribute of the root."""
+    """More columns for the roots, each from an attribute of the root or a column of a summary table."""
     samplers: list[SamplerVersion] = []
+    summary: Summary = Summary()
 
     @field_validator("outcomes", mode="before")
     @classmethod
@@ -78,10 +107,8 @@ class Settings(Document):
 
     @model_validator(mode="after")
     def _known_names(self) -> Self:
-        for name in self.attributes.keys() - builtin_keys().keys():
-            close = difflib.get_close_matches(name.lower(), builtin_keys(), n=1)
-            hint = f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(builtin_keys())}"
-            raise ValueError(f"`attributes.{name}` is not a field, {hint}")
+        _only_fields("attributes", self.attributes, builtin_keys())
+        _only_fields("summary.columns", self.summary.columns, SUMMARY_FIELDS)
         for name in self.labels.keys() & {*ALL_COLUMNS, "metric", "stratum", "sampled", "weight", "n"}:
             raise ValueError(f"`labels.{name}` is already a column, choose another name")
         fields = self.mapping().fields
@@ -112,7 +139,8 @@ class Settings(Document):
     def mapping_sha256(self) -> str | None:
         """Hash of what the team changed about reading traces; None when it changed nothing."""
         skipped = {"source", "pricing", "scratch", "span_margin"}
-        changed = self.model_dump(mode="json", exclude_defaults=True, exclude=skipped)
+        placeless = self.model_copy(update={"summary": self.summary.model_copy(update={"payloads": None})})
+        changed = placeless.model_dump(mode="json", exclude_defaults=True, exclude=skipped)
         return documents.content_sha256(changed) if changed else None
 
 
@@ -124,4 +152,9 @@ def load_settings(path: str | Path | None = None) -> Settings:
     settings = documents.load(Settings, file)
     for sampler in settings.samplers:
         sampler._contracts = file.absolute().with_name("contracts")
+    if TABLE_FILE.search(payloads := settings.summary.payloads or ""):
+        beside = str(file.absolute().parent / Path(payloads).expanduser())
+        return settings.model_copy(
+            update={"summary": settings.summary.model_copy(update={"payloads": beside})}
+        )
     return settings

@@ -2,10 +2,12 @@
 
 import os
 import re
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from traceeval.clickhouse import identifier
@@ -13,16 +15,28 @@ from traceeval.engine import Embedded, Engine
 from traceeval.errors import TraceevalError
 from traceeval.sampler.summaries import WithSummaries
 from traceeval.server import Server
-from traceeval.settings import Settings
+from traceeval.settings import TABLE_FILE, Settings
 from traceeval.sources import otel
 from traceeval.sources.base import Layout, StoredTable
 from traceeval.sources.files import find_files
+from traceeval.sources.langfuse import LangfuseLayout
+from traceeval.sources.langfuse_rows import role_of
+from traceeval.sources.otel_json import OtelJsonLayout
+from traceeval.sources.otel_parquet import parquet_layout
+from traceeval.sources.summary import SummaryLayout
+from traceeval.sources.summary_cells import find_column, folded, names_of
+from traceeval.sources.table_files import Table, file_tables, is_parquet, parquet_schema
 from traceeval.sources.trace_files import FileLayout
 
 SERVER_PORTS = {"clickhouse": 8123, "clickhouses": 8443}
-OPTIONS = ("table", "database")
-DEFAULT_TABLES = ("otel_traces",)
-_URL = re.compile(r"([a-z][a-z0-9+.-]*)://(?:([^:@/]*)(?::(.*))?@)?(.*)", re.IGNORECASE | re.DOTALL)
+OPTIONS = ("table", "database", "project", "score", "payloads")
+DEFAULT_TABLES = ("otel_traces", "events_full", "observations", "trace_roots")
+TRACE_FILES, SPAN_TABLES, SUMMARIES = "trace files", "exports of otel_traces", "summary tables"
+# All up to the last @ is the account, so no part of a password can pass for the host.
+_URL = re.compile(
+    r"([a-z][a-z0-9+.-]*)://(?:(?<!chdb://)([^:]*)(?::(.*))?@)?([^@]*|(?<=chdb://).*)",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 class Location(ABC):
@@ -35,17 +49,93 @@ class Location(ABC):
 
 
 class Files(Location):
-    def __init__(self, pattern: str) -> None:
-        find_files(pattern)
-        self.name = pattern
-        self._pattern = str(Path(pattern).expanduser().absolute())
+    def __init__(self, source: str) -> None:
+        self.name = source
+        pattern, marked, payloads = source.rpartition("?payloads=")
+        self._given = pattern if marked else source
+        self._payloads = str(Path(payloads).expanduser().absolute()) if marked else None
+        self._pattern = str(Path(self._given).expanduser().absolute())
+        find_files(self._given)
 
     @contextmanager
     def open(self, settings: Settings, extra_keys: frozenset[str]) -> Iterator[Layout]:
-        found = find_files(self.name if str(Path(self.name).absolute()) == self._pattern else self._pattern)
-        layout = FileLayout(found.paths, settings, extra_keys)
-        layout.notes += found.notes
-        yield layout
+        found = find_files(
+            self._given if str(Path(self._given).absolute()) == self._pattern else self._pattern
+        )
+        payloads = self._payloads or settings.summary.payloads
+        skipped = _payload_files(payloads) if payloads and TABLE_FILE.search(payloads) else []
+        kinds: dict[str, list[Path]] = {}
+        for path in found.paths:
+            if not any(map(path.samefile, skipped)):
+                kinds.setdefault(_kind(path), []).append(path)
+        if len(kinds) != 1:
+            held = " and ".join(f"{kind} ({paths[0]})" for kind, paths in kinds.items()) or "only payloads"
+            raise TraceevalError(
+                f"{self._given} holds {held}. Give files of one kind, by a folder or a glob such as '*.parquet'."
+            )
+        ((kind, paths),) = kinds.items()
+        with ExitStack() as cleanup:
+            if kind == SUMMARIES:
+                staging = _staging(cleanup)
+                tables = _file_tables(paths, settings.summary.columns, settings, staging)
+                layout: Layout = SummaryLayout(tables, _payloads(payloads, None, settings, staging), settings)
+            else:
+                _refuse_unused({"payloads": self._payloads} if self._payloads else {})
+                layout = (
+                    parquet_layout(paths, settings)
+                    if kind == SPAN_TABLES
+                    else FileLayout(paths, settings, extra_keys)
+                )
+            layout.notes += found.notes
+            yield layout
+
+
+def _kind(path: Path) -> str:
+    if not TABLE_FILE.search(path.name):
+        return TRACE_FILES
+    return SPAN_TABLES if is_parquet(path) and set(parquet_schema(path).names) >= otel.REQUIRED else SUMMARIES
+
+
+def _staging(cleanup: ExitStack) -> Path:
+    """A private folder for copies of CSV files, which may hold prompts and so do not stay in the cache."""
+    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="traceeval-")))
+
+
+def _file_tables(
+    paths: list[Path], given: Mapping[Any, str], settings: Settings, staging: Path
+) -> list[Table]:
+    id_names = set(map(folded, names_of("trace_id", given, settings)))
+    return file_tables(paths, lambda names: any(folded(name) in id_names for name in names), staging)
+
+
+def _payload_files(pattern: str) -> list[Path]:
+    return find_files(pattern).paths
+
+
+def _payloads(
+    name: str | None, beside: StoredTable | None, settings: Settings, staging: Path
+) -> Table | None:
+    if not name:
+        return None
+    if TABLE_FILE.search(name):
+        table, *others = _file_tables(
+            _payload_files(name), settings.summary.payload_columns, settings, staging
+        )
+        if others:
+            raise TraceevalError(
+                f"{table.name} and {others[0].name} have different columns. Give files of one shape."
+            )
+        return table
+    if not (beside and beside.beside(name).columns()):
+        raise TraceevalError(
+            f"There is no payload table {name!r}. Name a table beside the summary, or a Parquet or CSV file."
+        )
+    return Table.stored(beside.beside(name))
+
+
+def _refuse_unused(options: Mapping[str, str], *used: str) -> None:
+    for name in options.keys() - {"table", "database", *used}:
+        raise TraceevalError(f"?{name}= has no meaning for this source's layout. Remove it.")
 
 
 class Database(Location):
@@ -59,13 +149,27 @@ class Database(Location):
 
     @contextmanager
     def open(self, settings: Settings, extra_keys: frozenset[str]) -> Iterator[Layout]:
-        with self.engine.session():
+        with self.engine.session(), ExitStack() as cleanup:
             table, columns = self._table()
+            options = self.options
             if columns.keys() >= otel.REQUIRED:
+                _refuse_unused(options)
                 spans = WithSummaries(table)
-                yield otel.OtelLayout(self.engine, settings, spans.parts, spans.path, columns)
+                layout = OtelJsonLayout if columns["SpanAttributes"].startswith("JSON") else otel.OtelLayout
+                yield layout(self.engine, settings, spans.parts, table=spans.path, columns=columns)
+            elif role_of(columns):
+                _refuse_unused(options, "project", "score")
+                yield LangfuseLayout(table, settings, options.get("project"), options.get("score"))
+            elif find_column(columns, names_of("trace_id", settings.summary.columns, settings), table.name):
+                _refuse_unused(options, "payloads")
+                named = options.get("payloads", settings.summary.payloads)
+                payloads = _payloads(named, table, settings, _staging(cleanup))
+                yield SummaryLayout([Table.stored(table)], payloads, settings)
             else:
-                raise TraceevalError(f"The table {table.path} is in no known layout. See docs/sources.md.")
+                raise TraceevalError(
+                    f"The table {table.name} is in no known layout. Choose another with ?table=, or name its "
+                    "columns under `summary` in traceeval.yml, as docs/sources.md shows."
+                )
 
     def _table(self) -> tuple[StoredTable, dict[str, str]]:
         names = [self.options["table"]] if "table" in self.options else DEFAULT_TABLES
@@ -98,7 +202,7 @@ def locate(source: str) -> Location:
         )
     place, _, query = url[4].partition("?")
     options = dict(parse_qsl(query))
-    if options.keys() - set(OPTIONS):
+    if options.keys() - set(OPTIONS) or re.search(r"[?&]password=", source, re.IGNORECASE):
         raise TraceevalError(
             f"The source's URL has an option that is not one of {', '.join(OPTIONS)}. A password goes before "
             "the @ or in CLICKHOUSE_PASSWORD."
@@ -121,6 +225,8 @@ def locate(source: str) -> Location:
             "The source's host or port is malformed. Write clickhouse://user@host:8123/database."
         )
     database = unquote(parts.path.strip("/")) or options.get("database", "default")
+    if ":" in user:
+        raise TraceevalError("The source's user has a colon, which HTTP cannot send. Use another account.")
     secret = os.environ.get("CLICKHOUSE_PASSWORD", "") if password is None else unquote(password)
     server = Server(
         f"[{host}]" if ":" in host else host, port, user, secret, database, scheme == "clickhouses"

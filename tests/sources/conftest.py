@@ -1,0 +1,1 @@
+from tests.front import front, server  # noqa: F401

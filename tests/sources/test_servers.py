@@ -1,0 +1,243 @@
+"""The real HTTP client against a server: accounts, limits, faults and tables that are spread out."""
+
+import io
+import os
+import socket
+import traceback
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import traceeval as te
+from tests import layouts, otlp
+from tests.front import PASSWORD, REAL_URL
+from tests.sources.samples import export, refusal, root, roots, week
+from traceeval.engine import LimitError
+from traceeval.server import Server
+from traceeval.sources.locations import locate, password_in
+
+ODD_PASSWORD = "p@ss:w/o?r#d &'é\\zebra"
+ROLL_UP = "FORMAT Parquet$"
+OUT_OF_MEMORY = "Code: 241. DB::Exception: Query memory limit exceeded. (MEMORY_LIMIT_EXCEEDED)"
+
+
+@pytest.fixture
+def traces(server):
+    layouts.write_otel(server, week())
+    return server
+
+
+def engine(server, **limits):
+    server.run(
+        layouts.OTEL_MAP_DDL.format(table=server.table("otel_traces")).replace(
+            "TABLE", "TABLE IF NOT EXISTS", 1
+        )
+    )
+    return locate(server.url(server.account(**limits))).engine
+
+
+def refused(source, caplog):
+    """The one-line message, once nothing that is shown or logged has a password."""
+    with pytest.raises(te.TraceevalError) as raised:
+        te.connect(source).snapshot()
+    shown = "".join(traceback.format_exception(raised.value)) + caplog.text
+    assert not any(secret in shown for secret in ("zebra", PASSWORD[:6]))
+    assert "\n" not in str(raised.value)
+    return str(raised.value)
+
+
+def test_an_unreachable_server(caplog, monkeypatch):
+    monkeypatch.setattr("traceeval.server.RETRY_PAUSE_SECONDS", 0)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*closed.getsockname())
+        assert f"{address} cannot be reached" in refused(
+            f"clickhouse://me:{ODD_PASSWORD}@{address}/db", caplog
+        )
+
+
+def test_bad_sources(traces, caplog):
+    user = traces.account().partition(":")[0]
+    cases = {
+        traces.url(f"{user}:{ODD_PASSWORD}"): "or its password",
+        traces.url(f"ann@example.com:{ODD_PASSWORD}"): "refused the user 'ann@example.com'",
+        traces.url(table="otel_trace"): "Add ?table= with one of: otel_traces",
+        traces.url(project="shop"): "?project= has no meaning",
+        traces.url(user) + "?password=zebra@zebra": "CLICKHOUSE_PASSWORD",
+        traces.url().replace("://", ":/"): "not a URL",
+        traces.url().replace("clickhouse", "http"): "is not a source",
+        "clickhouse://me:zebra/db": "host or port is malformed",
+    }
+    if not REAL_URL:  # a real server does not tell an account what it may not see
+        cases[traces.url() + "_x"] = f"has no database '{traces.name}_x'"
+    for source, cause in cases.items():
+        assert cause in refused(source, caplog)
+
+
+def test_an_odd_password_works_typed_escaped_or_from_the_environment(traces, monkeypatch):
+    escaped = traces.account(ODD_PASSWORD)
+    user = escaped.partition(":")[0]
+    for account in (escaped, f"{user}:{ODD_PASSWORD}", user):
+        if account == user:
+            monkeypatch.setenv("CLICKHOUSE_PASSWORD", ODD_PASSWORD)
+        source = te.connect(traces.url(account))
+        assert source.location.name == traces.url(user)
+        assert "zebra" not in repr([source, vars(source.location), vars(source.location.engine)])
+        assert password_in(traces.url(account)) == (None if account == user else ODD_PASSWORD)
+
+
+def test_only_roots_and_the_chosen_content_travel(front, traces):
+    url = traces.url()
+    roots(url)
+    replies = [request.reply for request in front.log]
+    rolled_up = [pq.read_table(io.BytesIO(reply)) for reply in replies if reply.startswith(b"PAR1")]
+    assert sum(map(len, rolled_up)) == 6
+
+    def received():
+        tables = [
+            pa.ipc.open_file(each.reply).read_all() for each in front.log if each.reply.startswith(b"ARROW1")
+        ]
+        return str([table.to_pylist() for table in tables + rolled_up])
+
+    assert "Where is order" not in received()
+    export(url, "out")
+    assert "Order plain" in received()
+    assert "Order free" not in received()
+    assert not any(request.settings for request in front.log)
+    assert not any(PASSWORD.encode() in path.read_bytes() for path in Path().rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("table", ["otel_traces", "events_full"])
+def test_a_traces_spans_on_different_underlying_tables(server, table):
+    ddl = layouts.LANGFUSE_DDL.get(table, layouts.OTEL_MAP_DDL)
+    rows = [
+        layouts.langfuse_row(each, 4) if table in layouts.LANGFUSE_DDL else layouts.otel_row(each)
+        for each in week()
+    ]
+    for shard in range(3):
+        server.run(ddl.format(table=server.table(f"shard_{shard}")))
+        server.insert(f"shard_{shard}", rows[shard::3])
+    server.run(
+        f"CREATE TABLE {server.table(table)} AS {server.table('shard_0')} ENGINE = Merge({server.name}, '^shard_')"
+    )
+    assert roots(server.url()) == roots(otlp.write("week.jsonl", week()))
+    # Such a table has no parts of its own, so nothing that was kept may be trusted.
+    server.run(f"TRUNCATE TABLE {server.table('shard_0')}")
+    assert otlp.hex_id("backwards") not in roots(server.url())
+
+
+@pytest.mark.skipif(
+    not (REAL_URL and os.environ.get("TRACEEVAL_TEST_CLUSTER")), reason="needs a real cluster"
+)
+def test_a_traces_spans_on_different_shards(server):
+    cluster = f"`{os.environ['TRACEEVAL_TEST_CLUSTER']}`"
+    database = f"{server.name}_shards"
+    server.run(f"CREATE DATABASE {database} ON CLUSTER {cluster}")
+    try:
+        server.run(layouts.OTEL_MAP_DDL.format(table=f"{database}.spans ON CLUSTER {cluster}"))
+        spread = f"Distributed({cluster}, {database}, spans, cityHash64(SpanId))"
+        server.run(f"CREATE TABLE {server.table('otel_traces')} AS {database}.spans ENGINE = {spread}")
+        server.insert("otel_traces", map(layouts.otel_row, week()))
+        server.run(f"SYSTEM FLUSH DISTRIBUTED {server.table('otel_traces')}")
+        # The accounts that tests make exist on one node only.
+        source = server.url(REAL_URL.partition("://")[2].rpartition("@")[0] or "default")
+        assert roots(source) == roots(otlp.write("week.jsonl", week()))
+    finally:
+        server.run(f"DROP DATABASE {database} ON CLUSTER {cluster} SYNC")
+
+
+def test_a_scratch_database_gives_the_same_roots_and_manifest(traces, monkeypatch):
+    url = traces.url(traces.account(readonly=0))
+    expected = roots(url), export(url, "local")
+    monkeypatch.setenv("TRACEEVAL_CACHE", "other-cache")
+    Path("traceeval.yml").write_text(f"scratch: {traces.name}")
+    assert (roots(url), export(url, "scratch")) == expected
+    assert isinstance(te.connect(url).snapshot().engine, Server)
+    assert not list(Path("other-cache").rglob("*.parquet"))
+    assert "may create tables" in refusal(traces.url())
+
+
+@pytest.mark.parametrize("mode", ["throw", "break"])
+def test_a_limit_on_result_rows_leads_to_smaller_batches(server, mode):
+    spans = [otlp.span(n, 1, None, root(n), ms=n) for n in range(1, 2501)]
+    layouts.write_otel(server, spans)
+    # The driver itself reads system.settings, of under 2,400 rows.
+    url = server.url(server.account(max_result_rows=2400, result_overflow_mode=mode))
+    assert sorted(row["end_to_end_latency_ms"] for row in roots(url).values()) == list(range(1, 2501))
+    assert len(list(Path(".traceeval").rglob("*.parquet"))) == 2
+
+
+MANY = "SELECT number FROM system.numbers LIMIT 1000000"
+SLOW = "SELECT sum(sipHash64(number)) FROM system.numbers"
+
+
+@pytest.mark.parametrize(
+    ("limits", "query"),
+    [
+        (
+            {"max_memory_usage": 50 * 2**20},
+            "SELECT uniqExact(number) FROM (SELECT * FROM system.numbers LIMIT 1e8)",
+        ),
+        ({"max_result_bytes": 10**6}, MANY),
+        ({"max_result_rows": 5000, "result_overflow_mode": "break"}, MANY),
+        ({"max_execution_time": 2}, SLOW),
+        ({"max_execution_time": 2, "timeout_overflow_mode": "break"}, SLOW),
+        ({"max_query_size": 1000}, f"SELECT '{'x' * 1000}'"),
+    ],
+)
+def test_a_limit_is_an_error_and_never_a_cut_result(server, limits, query):
+    limited = engine(server, **limits)
+    with pytest.raises(LimitError, match="raised for this account"):
+        limited.arrow(query)
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"max_rows_to_read": 10**5, "read_overflow_mode": "break"},
+        {"max_result_bytes": 10**6, "result_overflow_mode": "break"},
+        {"max_rows_to_group_by": 10, "group_by_overflow_mode": "any"},
+        {"max_rows_in_set": 10, "set_overflow_mode": "break"},
+        {"limit": 10},
+    ],
+)
+def test_an_account_under_which_a_cut_would_not_show_is_refused(server, limits):
+    with pytest.raises(te.TraceevalError, match=f"cut without notice. Have `{list(limits)[-1]}` set to"):
+        engine(server, **limits)
+
+
+def test_an_account_that_may_change_settings_turns_the_cut_into_an_error(server):
+    limited = engine(server, readonly=2, max_result_bytes=10**6, result_overflow_mode="break")
+    with pytest.raises(LimitError, match="TOO_MANY_ROWS_OR_BYTES"):
+        limited.arrow(MANY)
+
+
+@pytest.mark.parametrize(
+    "fault", ["drop", "cut", "short", "unavailable", "Code: 202. Too many. (TOO_MANY_SIMULTANEOUS_QUERIES)"]
+)
+def test_a_passing_fault_is_retried(front, fault):
+    server = engine(front)
+    front.fail("42", fault, times=3)
+    assert server.rows("SELECT 42 AS n") == [{"n": 42}]
+
+
+@pytest.mark.parametrize("fault", [f"late {OUT_OF_MEMORY}", OUT_OF_MEMORY.replace("Query", "long " * 1000)])
+def test_an_error_is_known_also_when_late_or_long(front, fault):
+    server = engine(front)
+    front.fail("42", fault)
+    with pytest.raises(LimitError):
+        server.rows("SELECT 42")
+
+
+def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(front, traces):
+    url = traces.url()
+    front.fail(ROLL_UP, "unavailable", skip=2, times=100)
+    assert "dropped the connection" in refusal(url)
+    front.front.faults.clear()
+    front.log.clear()
+    front.fail(ROLL_UP, OUT_OF_MEMORY)
+    assert len(roots(url)) == 6
+    # Of three days, only the last: refused whole, then in two halves.
+    assert sum(request.sql.endswith("Parquet") for request in front.log) == 3

@@ -1,0 +1,75 @@
+"""Parquet files that were exported from an `otel_traces` table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from traceeval.engine import local
+from traceeval.errors import TraceevalError
+from traceeval.settings import Settings
+from traceeval.sources.base import Part
+from traceeval.sources.otel import OtelLayout
+from traceeval.sources.otel_json import OtelJsonLayout
+from traceeval.sources.table_files import file_part, parquet_schema, read_parquet
+
+_TEXT = (
+    "TraceId SpanId ParentSpanId TraceState SpanName SpanKind ServiceName ScopeName StatusCode StatusMessage"
+)
+_NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
+
+
+def parquet_layout(paths: Sequence[Path], settings: Settings) -> OtelLayout:
+    variants = {_is_json(path): path for path in paths}
+    if len(variants) > 1:
+        raise TraceevalError(
+            f"{variants[True]} has its attributes as JSON and {variants[False]} as maps. Give files of one kind."
+        )
+    bag = "JSON" if True in variants else "Map(String, String)"
+    # ClickHouse finds `Events.Name` in a nested `Events` too, and gives a missing column its default.
+    columns = dict.fromkeys(_TEXT.split(), "String") | {
+        "Timestamp": "DateTime64(9, 'UTC')",
+        "Duration": "Int64",
+        "SpanAttributes": bag,
+        "ResourceAttributes": bag,
+        "Events.Name": "Array(String)",
+        "Events.Attributes": f"Array({bag})",
+    }
+    layout = OtelJsonLayout if True in variants else OtelLayout
+    return layout(
+        local(),
+        settings,
+        lambda: list(map(_part, paths)),
+        table=read_parquet(paths, columns),
+        columns=columns,
+    )
+
+
+def _is_json(path: Path) -> bool:
+    schema = parquet_schema(path)
+    attributes = schema.field("SpanAttributes").type
+    if not pa.types.is_timestamp(schema.field("Timestamp").type) or pa.types.is_struct(attributes):
+        raise TraceevalError(
+            f"{path} needs `Timestamp` as a timestamp and `SpanAttributes` as a map or JSON. Export it with "
+            "SELECT * FROM otel_traces FORMAT Parquet."
+        )
+    return not pa.types.is_nested(attributes)
+
+
+def _part(path: Path) -> Part:
+    with path.open("rb") as file:
+        metadata = pq.read_metadata(file)
+    place = [column.path for column in metadata.schema].index("Timestamp")
+    groups = [metadata.row_group(index).column(place).statistics for index in range(metadata.num_row_groups)]
+    part = file_part(path)
+    if not groups or not all(
+        group and group.has_min_max and group.physical_type == "INT64" for group in groups
+    ):
+        return part
+    unit = _NANOSECONDS[metadata.schema.to_arrow_schema().field("Timestamp").type.unit]
+    return Part(
+        part.name,
+        min(group.min_raw for group in groups) * unit,
+        max(group.max_raw for group in groups) * unit,
+    )
