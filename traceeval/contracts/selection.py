@@ -106,7 +106,9 @@ class Strata(Result):
             "Not in the sample, so weights do not cover them": (rows.sampled == 0) & (rows.candidates > 0),
         }
         notes = [
-            f"{what}: {'; '.join(rows.stratum[found])}." for what, found in problems.items() if found.any()
+            f"{what}: {'; '.join(rows.stratum[found][:10])}{' and more' if found.sum() > 10 else ''}."
+            for what, found in problems.items()
+            if found.any()
         ]
         super().__init__(f"Strata of {selection_id}", rows, notes)
 
@@ -183,7 +185,7 @@ class Selection:
 
     @property
     def registry(self) -> pa.Table:
-        """Every candidate in bytewise id order, unmasked: its roots, `cost_usd`, `stratum`, `sampled`, `weight`."""
+        """The candidates in bytewise id order, unmasked: roots, cost_usd, stratum, sampled and weight."""
         return self._sampled[0]
 
     @property

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from traceeval.exports.messages import as_text, first_of, messages_in, parsed
-from traceeval.mapping import BLANKS, Key, Mapping
+from traceeval.mapping import BLANKS, Key, Mapping, builtin
 from traceeval.sources.base import Span
 from traceeval.spans import MAX_DURATION_NS
 from traceeval.window import HOUR_NS
@@ -47,8 +47,11 @@ def trace_content(
     return ContentReader(mapping, margin_ns).read(spans, root_span_id)
 
 
+Keys = tuple[tuple[Key, tuple[str, ...]], ...]
+
+
 @cache
-def _keys(specs: tuple[str, ...]) -> tuple[tuple[Key, tuple[str, ...]], ...]:
+def _keys(specs: tuple[str, ...]) -> Keys:
     return tuple((key, tuple(key.probes())) for key in Mapping({"field": list(specs)}).keys("field"))
 
 
@@ -56,6 +59,10 @@ class ContentReader:
     def __init__(self, mapping: Mapping, margin_ns: int) -> None:
         self.margin_ns = margin_ns
         self.keys = {name: _keys(tuple(specs)) for name, specs in mapping.fields.items()}
+        self.probes = {
+            name: {probe for _, probes in keys for probe in probes} for name, keys in self.keys.items()
+        }
+        self.transcripts = set(builtin()["transcripts"])
 
     def read(self, delivered: Iterable[Span], root_span_id: str | None) -> Content:
         spans, root = self._distinct(delivered, root_span_id)
@@ -93,7 +100,7 @@ class ContentReader:
     def text(self, span: Span, name: str) -> str | None:
         """A field's first value that is not blank. For `input`, the roll-up's `has_input` judges alike."""
         whole = None
-        for key, probes in self.keys[name]:
+        for key, probes in self._keys_on(span, name):
             for probe in probes:
                 value = span.attributes.get(probe) if key.event is None else _in_events(span, key, probe)
                 if not value or value in BLANKS:
@@ -103,11 +110,15 @@ class ContentReader:
                 if name == "input" and _MESSAGE_EVENT.fullmatch(key.event or ""):
                     return as_text(_event_messages(span))
                 if key.path is None:
-                    return value
+                    return _until_last_question(value) if probe in self.transcripts else value
                 if part := at_path(value, key.path):
                     return part
                 whole = whole or value
         return whole if name == "input" else None
+
+    def _keys_on(self, span: Span, name: str) -> Keys:
+        """Most spans have none of a field's keys, which one set operation shows."""
+        return self.keys[name] if span.events or not self.probes[name].isdisjoint(span.attributes) else ()
 
     def _distinct(
         self, delivered: Iterable[Span], root_span_id: str | None
@@ -130,7 +141,14 @@ class ContentReader:
         """Of copies that differ, the one that the roll-up counts comes first."""
         counted = (bool(span.parent_id), span.start_ns, span.duration_ns, span.status == "error")
         events = [(name, sorted(bag.items())) for name, bag in span.events]
-        rest = (span.name, span.parent_id, span.status_message, sorted(span.attributes.items()), events)
+        rest = (
+            span.name,
+            span.role,
+            span.parent_id,
+            span.status_message,
+            sorted(span.attributes.items()),
+            events,
+        )
         return *counted, self.text(span, "input") is not None, *rest
 
     def _only_total(self, span: Span) -> bool:
@@ -208,7 +226,7 @@ class ContentReader:
 
     def _answers(self, span: Span) -> Iterator[str]:
         """Every spelling of a span's output, as some keep the text and the tool calls apart."""
-        for key, (probe, *_) in self.keys["output"]:
+        for key, (probe, *_) in self._keys_on(span, "output"):
             if value := span.attributes.get(probe) if key.event is None else _in_events(span, key, probe):
                 yield value if probe == key.name else json.dumps(_numbered(span, key))
 
@@ -225,7 +243,7 @@ class ContentReader:
         return list(found.values())
 
     def _document_entries(self, span: Span) -> list[Any]:
-        for key, probes in self.keys["documents"]:
+        for key, probes in self._keys_on(span, "documents"):
             if key.event is not None:
                 prefix = key.name.rpartition(".")[0] + "."
                 bags = [bag for name, bag in span.events if key.event in ("*", name) and key.name in bag]
@@ -296,6 +314,14 @@ def _in_events(span: Span, key: Key, name: str) -> str | None:
         if bag.get(name) and key.event in ("*", event):
             return bag[name]
     return None
+
+
+def _until_last_question(transcript: str) -> str:
+    entries = parsed(transcript)
+    for end in range(len(entries) if isinstance(entries, list) else 0, 0, -1):
+        if any(message.role == "user" for message in messages_in(json.dumps(entries[end - 1]), "assistant")):
+            return json.dumps(entries[:end], ensure_ascii=False)
+    return transcript
 
 
 def _event_messages(span: Span) -> list[dict[str, Any]]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import ibis.expr.types as ir
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,7 +16,15 @@ from traceeval.contracts.model import Contract
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.exports.content import ContentReader
 from traceeval.exports.labels import Labels
-from traceeval.exports.records import COMPLETE, INCOMPLETE, Payload, masked_payload, withheld
+from traceeval.exports.records import (
+    COMPLETE,
+    INCOMPLETE,
+    Masked,
+    mask_content,
+    masked_labels,
+    payload,
+    withheld,
+)
 from traceeval.masking import Masker
 from traceeval.progress import progress
 from traceeval.snapshot import Snapshot
@@ -35,6 +42,7 @@ _FACTS = (
     "calls",
 )
 _NO_SPEC = ScenarioSpec()
+_ABSENT, _FAILED = -1, -2
 
 
 def rows_by_id(rows: ir.Table, trace_ids: Sequence[str], *columns: str, **values: ir.Value) -> pa.Table:
@@ -59,7 +67,7 @@ class Fetch:
         self.labels = labels
         self.rows = registry.filter(registry["sampled"]).drop_columns("sampled").combine_chunks()
         self.trace_ids = self.rows["trace_id"].to_pylist()
-        self.facts = rows_by_id(snapshot.rows, self.trace_ids, *_FACTS)
+        self.facts = rows_by_id(snapshot.rows, self.trace_ids, *_FACTS, *snapshot.labels)
         self.masked: Counter[str] = Counter()
         """What was masked, by kind."""
 
@@ -68,55 +76,62 @@ class Fetch:
         with tempfile.TemporaryFile(dir=scratch) as spool:
             offsets = self._spool(spool)
             for offset, row, facts in zip(offsets, _each(self.rows), _each(self.facts), strict=True):
-                if offset < 0:
-                    payload = withheld(_barred(facts) or _absence(row, facts))
+                spec = self._spec(row, facts)
+                if offset == _ABSENT:
+                    content = withheld(_barred(facts) or _absence(row, facts))
+                elif offset == _FAILED:
+                    content = withheld("masking_failed")
                 else:
                     spool.seek(offset)
-                    payload = Payload(*json.loads(spool.readline()))
+                    content = payload(Masked(**json.loads(spool.readline())), row, spec)
+                    lost_input = row["root_input_available"] and content["payload_reason"] == "missing_input"
+                    if lost_input or (facts["span_count"] or 0) < (row["span_count"] or 0):
+                        content["payload_reason"] = "expired"
                 calls = facts["calls"] or []
-                yield {
-                    **row,
-                    **payload.fields,
-                    "payload_state": INCOMPLETE if payload.reason else COMPLETE,
-                    "payload_reason": payload.reason,
-                    "payload_policy_version": self.contract.payload_policy_version,
-                    "expected_result": self._spec(row, facts).expected_result,
-                    "calls": [call | {"model": self.labels.mask("models", call["model"])} for call in calls],
-                }
+                yield (
+                    row
+                    | content
+                    | {
+                        "payload_state": INCOMPLETE if content["payload_reason"] else COMPLETE,
+                        "payload_policy_version": self.contract.payload_policy_version,
+                        "expected_result": spec.expected_result,
+                        "calls": [
+                            call | {"model": self.labels.mask("models", call["model"])} for call in calls
+                        ],
+                    }
+                )
 
-    def _spool(self, spool: IO[bytes]) -> np.ndarray:
-        offsets = np.full(len(self.rows), -1, np.int64)
-        wanted = self._wanted()
+    def _spool(self, spool: IO[bytes]) -> list[int]:
+        """Where each trace's masked content starts."""
+        offsets = [_ABSENT] * len(self.rows)
+        days = {day.start_ns: day for day in self.snapshot.days}
+        wanted: defaultdict[Day, list[str]] = defaultdict(list)
+        needs = {}
+        texts = self.rows.select([each.name for each in self.rows.schema if each.type == pa.string()])
+        for place, (row, facts) in enumerate(
+            zip(_each(texts), _each(self.facts.drop_columns("calls")), strict=True)
+        ):
+            if facts["trace_id"] is not None and not _barred(facts):
+                wanted[days[nanoseconds(facts["started_at"]) // DAY_NS * DAY_NS]].append(row["trace_id"])
+                needs[row["trace_id"]] = (
+                    place,
+                    facts["root_span_id"],
+                    self._spec(row, facts),
+                    masked_labels(row, facts),
+                )
         if not wanted:
             return offsets
-        asked = {trace_id for trace_ids in wanted.values() for trace_id in trace_ids}
-        places = {trace_id: place for place, trace_id in enumerate(self.trace_ids) if trace_id in asked}
-        known = self.facts.drop_columns("calls")
         source = self.snapshot.source
         with source.open() as layout:
             reader = ContentReader(layout.mapping, nanoseconds(source.settings.span_margin))
-            for trace_id, spans in progress(layout.content(wanted), "Masking", "trace", len(places)):
-                place = places[trace_id]
-                (row,), (facts,) = self.rows.slice(place, 1).to_pylist(), known.slice(place, 1).to_pylist()
-                content = reader.read(spans, facts["root_span_id"])
-                payload = masked_payload(content, row, self._spec(row, facts), self.masker)
-                lost_input = row["root_input_available"] and payload.reason == "missing_input"
-                if lost_input or (facts["span_count"] or 0) < (row["span_count"] or 0):
-                    payload.reason = "expired"
-                self.masked += payload.masked
-                offsets[place] = spool.tell()
-                # JSON inside a payload can spell half of a surrogate pair, which no file can hold.
-                line = json.dumps([payload.reason, payload.fields], ensure_ascii=False)
-                spool.write(f"{line}\n".encode(errors="replace"))
+            for trace_id, spans in progress(layout.content(dict(wanted)), "Masking", "trace", len(needs)):
+                place, root_span_id, spec, labels = needs[trace_id]
+                masked = mask_content(reader.read(spans, root_span_id), spec, self.masker, labels)
+                offsets[place] = spool.tell() if masked else _FAILED
+                if masked:
+                    self.masked.update(masked.counts)
+                    spool.write(f"{json.dumps(vars(masked), ensure_ascii=False)}\n".encode(errors="replace"))
         return offsets
-
-    def _wanted(self) -> dict[Day, list[str]]:
-        days = {day.start_ns: day for day in self.snapshot.days}
-        wanted = defaultdict(list)
-        for facts in _each(self.facts.drop_columns("calls")):
-            if facts["trace_id"] is not None and not _barred(facts):
-                wanted[days[nanoseconds(facts["started_at"]) // DAY_NS * DAY_NS]].append(facts["trace_id"])
-        return dict(sorted(wanted.items()))
 
     def _spec(self, row: dict[str, Any], facts: dict[str, Any]) -> ScenarioSpec:
         return self.contract.scenarios.get(facts["scenario"] or row["scenario"], _NO_SPEC)

@@ -10,6 +10,7 @@ from traceeval.contracts.sampling import NOT_KNOWN, Sampling
 from traceeval.masking import Masker, MaskingError
 
 WITHHELD = "<WITHHELD>"
+_BATCH = 500
 # Not trace text: ids stay as the way back to the source, and the rest are our own words.
 _AS_THEY_ARE = ("trace_id", "cost_state")
 
@@ -24,17 +25,23 @@ class Labels:
         self._dimensions = dict(sorted(sampling.dimensions().items())) if sampling else {}
 
     def mask(self, column: str, value: str) -> str:
-        known = self._masked[column]
-        if value not in known:
-            try:
-                # The column's name may say what the value is, as with a label `customer_name`.
-                (masked,) = self._scope.mask_value({column: value}).values()
-            except MaskingError:
-                masked = WITHHELD
+        if value not in self._masked[column]:
+            self._learn(column, [value])
+        return self._masked[column][value]
+
+    def _learn(self, column: str, values: list[str]) -> None:
+        try:
+            # The column's name may say what a value is, as with a label `customer_name`.
+            named = self._scope.mask_value([{column: value} for value in values])
+        except MaskingError:
+            if len(values) > 1:
+                return  # `mask` tries each alone
+            named = [{column: WITHHELD}]
+        for value, entry in zip(values, named, strict=True):
+            (masked,) = entry.values()
             self._uses[column][masked] += 1
             uses = self._uses[column][masked]
-            known[value] = masked if uses == 1 else f"{masked} ({uses})"
-        return known[value]
+            self._masked[column][value] = masked if uses == 1 else f"{masked} ({uses})"
 
     def stratum(self, label: str) -> str:
         """Each value as its column has it. Bands and days are not trace text."""
@@ -63,8 +70,9 @@ class Labels:
         if not pa.types.is_string(values.type):
             return values
         distinct = pc.unique(values).drop_null().sort()
-        masked = [
-            self.stratum(text) if name == "stratum" else self.mask(name, text)
-            for text in distinct.to_pylist()
-        ]
+        texts = distinct.to_pylist()
+        new = [] if name == "stratum" else [text for text in texts if text not in self._masked[name]]
+        for first in range(0, len(new), _BATCH):
+            self._learn(name, new[first : first + _BATCH])
+        masked = [self.stratum(text) if name == "stratum" else self.mask(name, text) for text in texts]
         return pa.array(masked, pa.string()).take(pc.index_in(values, distinct))

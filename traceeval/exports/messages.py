@@ -19,6 +19,7 @@ _CALLS = {"toolcall", "tooluse", "functioncall", "function"}
 _RESULTS = {"toolcallresponse", "toolresult", "functionresponse", "functioncalloutput"}
 _THOUGHTS = {"reasoning", "thinking", "redactedthinking", "reasoningcontent"}
 _TEXTS = {"text", "inputtext", "outputtext"}
+_TEXT_MEMBERS = {"type", "text", "content", "annotations", "citations", "cache_control", "providerOptions"}
 _CALL_ID = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 
 
@@ -33,7 +34,9 @@ class Message:
     @property
     def content(self) -> str:
         calls = [f"[calls {call['tool']}] {call['arguments'] or ''}".rstrip() for call in self.calls]
-        return "\n".join([*self.texts, *calls, *(result for _, result in self.results)])
+        text = "\n".join([*self.texts, *calls, *(result for _, result in self.results)])
+        # JSON can spell half of a surrogate pair, which no file can hold.
+        return text.encode(errors="replace").decode()
 
 
 def parsed(text: str | None) -> Any:
@@ -126,9 +129,13 @@ def _message(value: dict[str, Any]) -> Message:
 
 
 def _are_parts(value: Any) -> bool:
+    """Whether a JSON list is a message's parts, and not data that happens to have a `type` or a `text`."""
     if not isinstance(value, list) or not all(isinstance(part, dict) for part in value):
         return False
-    return any(_kind(part)[0] in _TEXTS | _CALLS | _RESULTS for part in value)
+    kinds = [_kind(part)[0] for part in value]
+    if any(kind in _TEXTS and part.keys() - _TEXT_MEMBERS for kind, part in zip(kinds, value, strict=True)):
+        return False
+    return not _TEXTS.isdisjoint(kinds) or not (_CALLS | _RESULTS).isdisjoint(kinds)
 
 
 def _kind(part: Any) -> tuple[str, dict[str, Any]]:

@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -80,52 +79,75 @@ def clashing_labels(labels: list[str]) -> list[str]:
 
 
 @dataclass
-class Payload:
-    """The masked part of a record."""
+class Masked:
+    """A trace's content after masking, which may be written down."""
 
-    reason: str | None
-    fields: dict[str, Any] = field(default_factory=dict)
-    masked: Counter[str] = field(default_factory=Counter)
-
-
-def withheld(reason: str) -> Payload:
-    return Payload(
-        reason, {name: [] if dtype.startswith("array") else None for name, dtype in CONTENT.items()}
-    )
+    fields: dict[str, Any]
+    redacted: list[str]
+    counts: dict[str, int]
 
 
-def masked_payload(content: Content, row: dict[str, Any], spec: ScenarioSpec, masker: Masker) -> Payload:
-    """`row` is the trace's masked registry row."""
+def mask_content(content: Content, spec: ScenarioSpec, masker: Masker, labels: list[Any]) -> Masked | None:
+    """None if masking fails. `labels` is what `masked_labels` gives for the trace."""
     fields: dict[str, Any] = {name: getattr(content, name, None) for name in CONTENT}
     fields["tool_calls"] = [call for call in content.tool_calls if spec.keeps_tool(call["tool"])]
     fields["retrieved_context"] = content.retrieved_context if spec.keep_retrieved_context else []
-    texts = {name: fields[name] for name in _TEXTS} | {
-        name: [{member: item[member] for member in members} for item in fields[name]]
-        for name, members in _LIST_TEXTS.items()
+    texts = _present(fields, _TEXTS) | {
+        name: [_present(item, members) for item in fields[name]] for name, members in _LIST_TEXTS.items()
     }
-    # Placeholders that the labels already use must not come to mean something else here.
-    taken = [text for text in row.values() if isinstance(text, str) and _PLACEHOLDER.search(text)]
-    scope = masker.scope()
     try:
-        _, safe = scope.mask_value([taken, texts])
-        fields |= {name: safe[name] for name in _TEXTS}
-        for name in _LIST_TEXTS:
-            pairs = () if safe[name] == _DROPPED else zip(fields[name], safe[name], strict=True)
-            fields[name] = [
-                item | {member: new[member] for member in _LIST_TEXTS[name]} for item, new in pairs
-            ]
+        scope = masker.scope()
+        _, safe = scope.mask_value([labels, texts])
+        return Masked(_merged(fields, texts, safe), sorted(content.redacted), scope.counts)
     except Exception:  # Whatever the cause: its traceback would stop the export and could quote the content.
-        return withheld("masking_failed")
+        return None
 
+
+def _present(members: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: members[name] for name in names if members[name] is not None}
+
+
+def _merged(whole: dict[str, Any], texts: dict[str, Any], safe: dict[str, Any]) -> dict[str, Any]:
+    """`whole` with its texts masked. They are matched by place, as a team's pattern may have hit a key."""
+    merged = dict(whole)
+    for name, value in zip(texts, safe.values(), strict=True):
+        if name in _LIST_TEXTS:
+            items = () if value == _DROPPED else zip(whole[name], texts[name], value, strict=True)
+            value = [_merged(*item) for item in items]
+        merged[name] = value
+    return merged
+
+
+def masked_labels(row: dict[str, Any], unmasked: dict[str, Any]) -> list[Any]:
+    """What masking a trace's content must know of its labels.
+
+    Their placeholders must not come to mean other values, and a value that only a label's name gives away
+    must be found in the content too.
+    """
+    marked = {name: text for name, text in row.items() if text and "<" in text}
+    taken = [found for text in marked.values() for found in _PLACEHOLDER.findall(text)]
+    return [*taken, *({name: unmasked[name]} for name in marked if unmasked.get(name))]
+
+
+def withheld(reason: str) -> dict[str, Any]:
+    empty: dict[str, Any] = {
+        name: [] if dtype.startswith("array") else None for name, dtype in CONTENT.items()
+    }
+    return empty | {"payload_reason": reason}
+
+
+def payload(masked: Masked, row: dict[str, Any], spec: ScenarioSpec) -> dict[str, Any]:
+    """A record's content and `payload_reason`. Messages are read from text that is already masked."""
+    fields = masked.fields
     asked, answered = messages_in(fields["input"], "user"), messages_in(fields["output"], "assistant")
-    reason = _reason(fields, content.redacted, (asked, answered), row, spec)
+    reason = _reason(fields, set(masked.redacted), (asked, answered), row, spec)
     if asked and fields["instructions"] and asked[0].role != "system":
         asked.insert(0, Message("system", [plain_text(fields["instructions"])]))
-    for name, messages in (("input_messages", asked), ("output_messages", answered)):
-        fields[name] = [{"role": message.role, "content": message.content} for message in messages]
-    return Payload(
-        reason or ("attachment_withheld" if scope.counts["ATTACHMENT"] else None), fields, scope.counts
-    )
+    return fields | {
+        "input_messages": [{"role": message.role, "content": message.content} for message in asked],
+        "output_messages": [{"role": message.role, "content": message.content} for message in answered],
+        "payload_reason": reason or ("attachment_withheld" if masked.counts.get("ATTACHMENT") else None),
+    }
 
 
 def _reason(
