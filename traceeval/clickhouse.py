@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, ClassVar
 
 import ibis
 import ibis.expr.datashape as ds
@@ -77,6 +77,9 @@ class TableExpression(ops.DatabaseTable):
 
 
 class Compiler(ClickHouseCompiler):
+    # ibis writes a method for each of these into every subclass, which would replace `visit_Median`.
+    SIMPLE_OPS: ClassVar[dict[Any, str]] = {}
+
     def __init__(self, indexes_by_array: bool = True) -> None:
         super().__init__()
         self.indexes_by_array = indexes_by_array
