@@ -14,7 +14,7 @@ from traceeval.population import Population
 
 # Round numbers at most 2.5% apart, over all that 64 bits hold.
 _STEPS = (*range(100, 200, 2), *range(200, 500, 5), *range(500, 1000, 10))
-GRID = sorted({0, *(step * 10**power // 100 for power in range(18) for step in _STEPS)})
+GRID = sorted({0, *(min(step * 10**power // 100, 9 * 10**18) for power in range(19) for step in _STEPS)})
 
 
 def histogram(

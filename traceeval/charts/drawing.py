@@ -90,7 +90,7 @@ def themed(
     lines = [line for note in texts[len(names) :] for line in textwrap.wrap(note, 125, max_lines=3)]
     with debug_mode(False):
         return Chart(
-            vconcat=[alt.NonNormalizedSpec(**view)],  # type: ignore[list-item]
+            vconcat=[alt.NonNormalizedSpec(**{"data": alt.Undefined} | view)],  # type: ignore[list-item]
             title={"text": textwrap.shorten(title, 200), "subtitle": lines or alt.Undefined},
             params=[alt.VariableParameter(name="names", value=labels), *params],
             config=dict(THEME),

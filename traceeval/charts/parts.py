@@ -145,6 +145,7 @@ def log_scale(field: str, metric: str, values: Iterable[float], title: str | Non
         title or f"{metric_name(metric)} (log scale)",
         scale={"type": "log", "domain": [low, high], "nice": False},
         axis=axis(metric, values=ticks),
+        stack=None,
     )
 
 

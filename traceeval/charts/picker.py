@@ -18,7 +18,7 @@ from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection
 from traceeval.display import mask_texts
 from traceeval.errors import TraceevalError
-from traceeval.metrics import ALIASES, COST, LATENCY, Columns, as_list
+from traceeval.metrics import ALIASES, COST, LATENCY, Columns, as_list, is_partial
 from traceeval.population import Population
 
 if TYPE_CHECKING:
@@ -56,9 +56,12 @@ class Picker:
             snapshot, Selection(widest, snapshot).rows, widest.cost_states, snapshot.facts.weighted
         )
         cost = population.metric(COST)
-        bins = histogram(
-            population, None, self.metric, spend=agg("sum", cost), priced=agg("count", cost, type="int64")
-        )
+        sums = {
+            "spend": agg("sum", cost),
+            "priced": agg("count", cost, type="int64"),
+            "partial": agg("count", type="int64", where=is_partial(population.rows, widest.cost_states)),
+        }
+        bins = histogram(population, None, self.metric, **sums)
         steps = pd.DataFrame(
             {
                 "value": [
@@ -67,6 +70,7 @@ class Picker:
                 "traces": bins.n.to_numpy().cumsum(),
                 "share": with_shares(bins)["share"],
                 "spend_usd": np.cumsum([spend or Decimal(0) for spend in bins.spend]),
+                "n_partial": bins.partial.to_numpy().cumsum(),
                 "n_unknown": (bins.n - bins.priced).to_numpy().cumsum(),
             }
         )
@@ -108,7 +112,7 @@ class Picker:
         reading = (
             f"'≥ ' + {written} + ' selects ' + format(datum.traces, ',') + ' of {self._total:,} traces (' "
             "+ format(datum.share, '.3~p') + '), ' + (datum.n_unknown == datum.traces ? 'of unknown cost' : "
-            f"'which cost ' + (datum.n_unknown ? 'at least ' : '') + {spent})"
+            f"'which cost ' + (datum.n_unknown + datum.n_partial ? 'at least ' : '') + {spent})"
         )
         chosen = "datum.step == at"
         said = layer(
@@ -135,7 +139,7 @@ class Picker:
                 "on": "mousedown, [mousedown, window:mouseup] > mousemove",
             },
             value=[{"step": self._step}],
-            bind={"input": "range", "min": 0, "max": len(steps) - 1, "step": 1, "name": "Threshold "},
+            bind={"step": {"input": "range", "min": 0, "max": len(steps) - 1, "step": 1, "name": "Threshold "}},
             views=["handles"],
         )
         at = alt.VariableParameter(name="at", expr="dragged_step")

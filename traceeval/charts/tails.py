@@ -75,6 +75,7 @@ def share_axis(lowest: float) -> Spec:
     return number(
         "share",
         "Traces at or above",
+        stack=None,
         scale={"type": "log", "domain": [lowest, 1], "nice": False, "clamp": True},
         axis={"values": ticks, "labelExpr": f"{known}format(datum.value, '~%')", "labelOverlap": "greedy"},
     )
