@@ -218,8 +218,11 @@ def _mark_retries(calls: Items, call: Fields) -> None:
         call.timed & failed_before & (call.start >= calls.at(call.start + call.duration, before))
     )
     call.retry = calls.once(call.repeat | follows_failure)
-    # A failed call names the model that was asked for, and a good one often its dated release.
     last_model = calls.at(call.model, before)
-    call.fallback = (
-        follows_failure & filled(last_model) & filled(call.model) & ~call.model.contains(last_model)
-    )
+    named = follows_failure & filled(last_model) & filled(call.model)
+    call.fallback = named & (_undated(when(named, call.model, "")) != _undated(when(named, last_model, "")))
+
+
+def _undated(model: Any) -> Any:
+    """A failed call names the model that was asked for, and a good one often its dated release."""
+    return fn("replaceRegexpAll", model, r"^.*/|[-@](\d{4}-\d\d-\d\d|\d{3,8}|latest)$", "")

@@ -172,6 +172,8 @@ def _root_fields(reader: SpanReader, key: Any, parent: Any, failed: Any) -> dict
 
 def _call_fields(reader: SpanReader, prices: Prices | None) -> tuple[Packing, dict[str, ir.Value]]:
     state = usage.declared_state(reader.text("cost_state"))
+    if not is_absent(cache_hit := reader.flag("cache_hit")):
+        state = when((state == 0) & (cache_hit == 2), usage.CACHED, state)
     attempt = reader.count("attempt")
     numbers = {
         "billing": id_number(reader.text("billing_id")),

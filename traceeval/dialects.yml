@@ -127,6 +127,8 @@ dialects:
     cache_write_tokens: [gen_ai.usage.prompt_tokens_details.cache_creation_tokens]
     reasoning_tokens: [gen_ai.usage.completion_tokens_details.reasoning_tokens]
     cost: [gen_ai.usage.cost]
+    tool_arguments: [gen_ai.tool.input]
+    tool_result: [gen_ai.tool.output]
 
   pydantic_ai:
     cache_read_tokens: [gen_ai.usage.details.cache_read_tokens, gen_ai.usage.details.cache_read_input_tokens]
@@ -151,7 +153,8 @@ dialects:
 
   litellm:
     response_id: [litellm.call_id]
-    cost: [gen_ai.cost.total_cost, gen_ai.cost.input_cost + gen_ai.cost.output_cost]
+    cost: [litellm.cost.total, gen_ai.cost.total_cost, gen_ai.cost.input_cost + gen_ai.cost.output_cost]
+    cache_hit: [litellm.cache_hit]
 
   any_agent:
     cost: [gen_ai.usage.input_cost + gen_ai.usage.output_cost]
@@ -172,6 +175,7 @@ dialects:
     output: [mlflow.spanOutputs]
 
   # Langfuse keeps each detail beside `input` or `output`, unless it passes on OpenAI's own usage object.
+  # Its counts for a priority tier repeat the others.
   langfuse:
     kind: [langfuse.observation.type]
     environment: [langfuse.environment]
@@ -180,10 +184,11 @@ dialects:
     model: [langfuse.observation.model.name]
     input_tokens:
       - langfuse.observation.usage_details#prompt_tokens
-      - langfuse.observation.usage_details#*input*
+      - langfuse.observation.usage_details#*input*!priority
     output_tokens:
       - langfuse.observation.usage_details#completion_tokens
-      - langfuse.observation.usage_details#*output*
+      - langfuse.observation.usage_details#*output*!priority
+    total_tokens: [langfuse.observation.usage_details#total, langfuse.observation.usage_details#total_tokens]
     cache_read_tokens:
       - langfuse.observation.usage_details#prompt_tokens_details.cached_tokens
       - langfuse.observation.usage_details#input_tokens_details.cached_tokens
@@ -213,22 +218,30 @@ kinds:
   embedding: [embedding, embeddings, aembedding, ai.embed.doembed, ai.embedmany.doembed]
   retrieval:
     [retrieval, retriever, retrieve, reranker, rerank, vectordb, pinecone, chroma, chromadb, qdrant, milvus,
-     weaviate, lancedb, marqo]
+     weaviate, lancedb, marqo, ai.rerank.dorerank]
   tool: [tool, execute_tool, ai.toolcall, tool.execute]
   queue: [queue, queue.wait]
   workflow:
     [workflow, agent, chain, task, invoke_agent, create_agent, invoke_workflow, execute_event_loop_cycle,
-     ai.generatetext, ai.streamtext, ai.generateobject, ai.streamobject, ai.embed, ai.embedmany]
+     ai.generatetext, ai.streamtext, ai.generateobject, ai.streamobject, ai.embed, ai.embedmany, ai.rerank]
 
 # Instrumentations whose input count leaves cached tokens out. All of a rule's patterns must match the lower-cased
 # value. Elsewhere the counts themselves can prove it: more cached than input, or a total that adds up only so.
 cached_beside_input:
-  - {$scope: claude_agent_sdk, llm.token_count.prompt: .}
-  - {$scope: ^openlit, gen_ai.provider.name: ^anthropic}
-  - {$scope: ^openlit, gen_ai.system: ^anthropic}
-  - {telemetry.sdk.name: ^openlit, gen_ai.provider.name: ^anthropic}
-  - {gen_ai.usage.cache_write_input_tokens: ., gen_ai.request.model: claude|anthropic}
-  - {$scope: ^strands, gen_ai.usage.cache_read_input_tokens: ., gen_ai.request.model: claude|anthropic}
+  # OpenInference's Claude Agent SDK added them to the input soon after it began to write the provider.
+  - {$scope: claude_agent_sdk, llm.token_count.prompt: ., llm.provider: ^$}
+  # OpenLIT's instrumentors of frameworks, which also name these providers, count them inside.
+  - {$scope: '^openlit($|\.otel|\.instrumentation\.(anthropic|bedrock))', gen_ai.provider.name: anthropic|bedrock}
+  - {$scope: '^openlit($|\.otel|\.instrumentation\.(anthropic|bedrock))', gen_ai.system: anthropic|bedrock}
+  - {$scope: ^$, telemetry.sdk.name: ^openlit, gen_ai.provider.name: ^anthropic}
+  # Strands counts them inside in the releases that also write the standard keys.
+  - gen_ai.usage.cache_write_input_tokens: .
+    gen_ai.usage.cache_creation.input_tokens: ^$
+    gen_ai.request.model: claude|anthropic
+  - $scope: ^strands
+    gen_ai.usage.cache_read_input_tokens: .
+    gen_ai.usage.cache_read.input_tokens: ^$
+    gen_ai.request.model: claude|anthropic
   - ai.model.provider: anthropic
     ai.usage.cachedInputTokens: .
     ai.usage.inputTokenDetails.cacheReadTokens: ^$

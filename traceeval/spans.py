@@ -1,5 +1,6 @@
 """The common span table that every source turns its layout into, and reading fields from it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -207,10 +208,14 @@ def _get(bag: ir.MapValue, key: str) -> ir.StringValue:
 
 
 def _from_json(document: ir.StringValue, path: str) -> ir.StringValue:
-    if path.startswith("*") and path.endswith("*"):
+    if summing := re.fullmatch(r"\*(.*)\*(?:!(.+))?", path):
+        wanted, unwanted = summing.groups()
         members = fn("JSONExtractKeysAndValuesRaw", document, type="array<struct<key: string, raw: string>>")
         amounts = arrays.where(
-            lambda amount, member: amount.notnull() & member.key.contains(path[1:-1]),
+            lambda amount, member: all_of(
+                [amount.notnull(), member.key.contains(wanted)]
+                + ([~member.key.contains(unwanted)] if unwanted else [])
+            ),
             arrays.each(lambda member: parse_amount(fn("replaceAll", member.raw, '"', "")), members),
             members,
         )

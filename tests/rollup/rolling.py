@@ -1,9 +1,12 @@
 """Rolling spans up in a test."""
 
+import json
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+import traceeval as te
 from tests import otlp
 from traceeval.source import connect
 
@@ -27,11 +30,40 @@ def by_id(snapshot):
 
 
 def roll(spans, **options):
-    """The rows by trace id. A module's fixture may call it, as it keeps its cache in `folder`."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRACEEVAL_CACHE", str(options.get("folder", Path()).absolute() / ".traceeval"))
+    with cache_in(options.get("folder", Path())):
         return by_id(snapshot(spans, **options))
 
 
 def part(row, expected):
     return {column: row[column] for column in expected}
+
+
+def contract(folder, **more):
+    """The path of a contract that takes every completed trace."""
+    window = {"started_at_gte": "2000-01-01T00:00:00Z", "started_at_lt": "2100-01-01T00:00:00Z"}
+    text = {
+        "selection_id": "all-v1",
+        "source_window": window,
+        "unit": "root_trace",
+        "where": {"completed": True},
+    }
+    path = folder / "all-v1.yml"
+    path.write_text(json.dumps(text | {"schema_version": "trace-eval-v2"} | more))
+    return path
+
+
+def export_all(source, folder, **more):
+    """The records, each with all the columns of its root."""
+    with cache_in(folder):
+        made = te.export(contract(folder, **more), source, folder / "export")
+        rows = by_id(connect(source).snapshot())
+    lines = (made.path / "data/records.jsonl").read_text().splitlines()
+    return [rows[record["trace_id"]] | record for record in map(json.loads, lines)]
+
+
+@contextmanager
+def cache_in(folder):
+    """For a module's fixture, which runs outside each test's own workspace."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRACEEVAL_CACHE", str(folder.absolute() / ".traceeval"))
+        yield

@@ -51,6 +51,22 @@ CASES = {
         ],
         {"model_calls": 2, "retry_count": 1, "used_fallback": False},
     ),
+    **{
+        f"{asked} fails and {answered} answers": (
+            [
+                (2, 1, {"gen_ai.request.model": asked}, {"ms": 100, "status": "error"}),
+                (3, 1, {"gen_ai.response.model": answered}, {"at": 200}),
+            ],
+            {"retry_count": 1, "used_fallback": fell_back},
+        )
+        for asked, answered, fell_back in [
+            ("gpt-4o", "gpt-4o-2024-08-06", False),
+            ("gpt-4o", "gpt-4o-mini-2024-07-18", True),
+            ("openai/gpt-4", "gpt-4-0613", False),
+            ("claude-3-5-haiku-latest", "claude-3-5-haiku-20241022", False),
+            ("claude-sonnet-4", "claude-sonnet-4-5-20250929", True),
+        ]
+    },
     "equal tokens and times are still two calls": (
         [(2, 1, CHAT | TOKENS | cost(0.05), {}), (3, 1, CHAT | TOKENS | cost(0.05), {})],
         {"model_calls": 2, "input_tokens": 200, "total_cost_usd": 2 * FIVE_CENTS, "model_latency_ms": 1000},

@@ -1,0 +1,115 @@
+"""What traceeval.yml changes about reading spans."""
+
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from tests.otlp import HOUR, NOON, hex_id, span
+from tests.rollup.rolling import part, roll
+from traceeval.errors import TraceevalError
+from traceeval.settings import load_settings
+
+CONFIG = """
+span_margin: 3h
+attributes:
+  scenario: [team.task, $name]
+  outcome: team.result
+  billing_id: gateway#request.id
+  cost: gateway.in + gateway.out
+  input_tokens: "@usage/tokens"
+  input: team.turns.N.text
+  kind: team.step
+ignore: [gen_ai.usage.cost, app.synthetic]
+outcomes: {Done: success, 504: terminal_error, failed: partial}
+kinds: {retrieval: Search, tool: [chain]}
+root_names: consume
+labels: {tenant: [team.tenant, team.org], library: $scope}
+"""
+CHAT = {"gen_ai.operation.name": "chat"}
+GATEWAY = {"gateway": '{"request": {"id": "a"}}', "gateway.in": 0.01, "gateway.out": 0.02}
+# Spans as (id, parent, attributes, options), and the columns that they must give.
+CASES = {
+    "the team's key comes first": (
+        [(1, None, {"team.task": "ours", "app.scenario": "x"}, {})],
+        {"scenario": "ours"},
+    ),
+    "the root's name": ([(1, None, {}, {"name": "answer"})], {"scenario": "answer"}),
+    "a name as the scenario makes no orphan a root": (
+        [(1, 9, {}, {})],
+        {"completed": False, "scenario": None},
+    ),
+    "a listed orphan is a root": ([(1, 9, {}, {"name": "consume"})], {"completed": True}),
+    "built-in keys still apply": ([(1, None, {"app.outcome": "cancelled"}, {})], {"outcome": "cancelled"}),
+    "a spelling in any case": ([(1, None, {"team.result": " DONE"}, {})], {"outcome": "success"}),
+    "a number as a spelling": ([(1, None, {"team.result": 504}, {})], {"outcome": "terminal_error"}),
+    "a built-in spelling is overridden": (
+        [(1, None, {"llm.workflow.outcome": "failed"}, {})],
+        {"outcome": "partial"},
+    ),
+    "an unlisted spelling is kept": ([(1, None, {"team.result": "Odd"}, {})], {"outcome": "Odd"}),
+    "a JSON path and a sum": (
+        [(1, None, {}, {}), (2, 1, GATEWAY, {}), (3, 1, GATEWAY, {})],
+        {"model_calls": 1, "billed_cost_usd": Decimal("0.03")},
+    ),
+    "an event's attribute": (
+        [(1, None, CHAT, {"events": [("other", {"tokens": 1}), ("usage", {"tokens": 7})]})],
+        {"input_tokens": 7},
+    ),
+    "a numbered list": ([(1, None, {"team.turns.0.text": "Hi"}, {})], {"root_input_available": True}),
+    "ignored keys": (
+        [(1, None, CHAT | {"gen_ai.usage.cost": 5, "app.synthetic": True}, {})],
+        {"total_cost_usd": None, "synthetic_traffic": None},
+    ),
+    "kinds, new and moved": (
+        [
+            (1, None, {}, {}),
+            (2, 1, {"team.step": "search"}, {"ms": 200}),
+            (3, 1, {"openinference.span.kind": "CHAIN"}, {"ms": 300}),
+        ],
+        {"retrieval_latency_ms": 200, "tool_latency_ms": 300},
+    ),
+    "labels": (
+        [
+            (1, None, {}, {"resource": {"team.org": "acme"}, "scope": "ours"}),
+            (2, 1, {"team.tenant": "child"}, {}),
+        ],
+        {"tenant": "acme", "library": "ours"},
+    ),
+    "no labels": ([(1, None, {}, {})], {"tenant": None, "library": None}),
+    "a wider margin": (
+        [(1, None, {}, {}), *((hours, 1, {}, {"origin": NOON + hours * HOUR}) for hours in (2, 3, 4))],
+        {"span_count": 3},
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    spans = [span(name, *tree, **options) for name, (trees, _) in CASES.items() for *tree, options in trees]
+    return roll(spans, config=CONFIG, folder=tmp_path_factory.mktemp("settings"))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_teams_own_names(rows, name):
+    expected = CASES[name][1]
+    assert part(rows[hex_id(name)], expected) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("attributes: {senario: x}", "did you mean `scenario`"),
+        ("attributes: {scenario: 'a, b'}", "as a list"),
+        ("attributes: {scenario: $title}", r"\$name"),
+        ("labels: {outcome: x}", "already a column"),
+        ("labels: {prompt: input.value}", "holds content"),
+        ("outcomes: {done: fine}", "outcomes.done"),
+        ("kinds: {database: x}", "kinds.database"),
+        ("span_margin: 90", "30m"),
+    ],
+)
+def test_a_mistake_is_named(text, words):
+    Path("traceeval.yml").write_text(text)
+    with pytest.raises(TraceevalError, match=f"(?s)traceeval.yml.*{words}"):
+        load_settings()
