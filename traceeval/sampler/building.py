@@ -258,6 +258,11 @@ def _notes(contract: SamplerContract, collectors: int) -> list[str]:
             "There is no cost rule: no measured root carries the trace's total, and the collector cannot add "
             "up spans. Have the application write llm.observed_cost_usd on the root."
         )
+    if contract.summaries == "roots":
+        notes.append(
+            "Only roots are summarised: per-call figures, and the cost of a trace with no total on its root, "
+            "will be known for kept traces alone, which are not typical."
+        )
     if collectors > 1:
         notes.append("Each collector must get whole traces. Build the tier in front with --route-to.")
     return notes

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from traceeval.charts import parts
-from traceeval.charts.drawing import BLUE, GREY, INK, ORANGE, Chart, themed
+from traceeval.charts.drawing import BLUE, GREY, INK, ORANGE, Chart, Spec, themed
 from traceeval.charts.parts import layer, number, word
 
 _DAY = word("day", "Day (UTC)", axis={"labelAngle": 0, "labelOverlap": True})
@@ -14,7 +14,7 @@ def traffic_chart(days: pd.DataFrame) -> Chart:
     share = days.kept_traces / days.traces
     rows = days[["day", "traces", "kept_traces"]].assign(label=[f"{part:.1%} kept" for part in share])
     tooltip = parts.tips(("day", "Day"), ("traces", "Traces", ","), ("kept_traces", "Kept", ","))
-    shared = {"x": _DAY, "tooltip": tooltip}
+    shared: Spec = {"x": _DAY, "tooltip": tooltip}
     layers = parts.keyed(
         ("kept", BLUE, layer("bar", y=number("kept_traces", "Traces", axis={"format": "~s"}), **shared)),
         ("dropped", GREY, layer("bar", y="kept_traces", y2="traces", **shared)),
@@ -37,7 +37,7 @@ def bytes_chart(classes: pd.DataFrame, days: pd.DataFrame, budget: int | None) -
         g=range(len(classes)), label=[f"{n:,} traces" for n in classes.traces]
     )
     size = {"format": "~s", "labelExpr": "datum.label + 'B'", "tickCount": 6}
-    shared = {
+    shared: Spec = {
         "y": parts.named_rows(),
         "tooltip": parts.tips(("traces", "Traces", ","), ("bytes", "Bytes", ",")),
     }

@@ -12,7 +12,7 @@ import ibis.expr.datatypes as dt
 import ibis.expr.types as ir
 
 from traceeval import arrays
-from traceeval.clickhouse import agg, collect, const, fn, struct, when
+from traceeval.clickhouse import agg, collect, const, fn, when
 from traceeval.layers import project
 from traceeval.sampler.config import Sampler
 from traceeval.sampler.matching import FALSE, TRUE, Matcher, Test, both, either, negated
@@ -109,41 +109,39 @@ class Questions:
         if SUMMARY_KEY in in_use.span:
             size = when(fn("mapContains", spans.attributes, SUMMARY_KEY), 0, size)
         copy_of = fn("cityHash64", spans.span_id, when(filled(spans.span_id), 0, end), type=dt.uint64)
-        starts = {"start": spans.start_ns} if len(tests) < len(self.asked) else {}
-        rows = project(
-            spans,
-            trace_id=spans.trace_id,
-            span=struct(end=end, bytes=fn("toInt64", size), key=copy_of, **starts),
-            # Each holds when the first span that answers yes arrived.
-            **{
-                name: when(test, end, _NEVER)
-                for name, test in (tests | {"root": spans.parent_id == ""}).items()
-            },
-            **mistyped,
-        )
+        each_span = {"end": end, "bytes": fn("toInt64", size), "key": copy_of}
+        each_span |= {"start": spans.start_ns} if len(tests) < len(self.asked) else {}
+        # Each holds when the first span that answers yes arrived.
+        times = {
+            name: when(test, end, _NEVER) for name, test in (tests | {"root": spans.parent_id == ""}).items()
+        }
+        rows = project(spans, trace_id=spans.trace_id, **each_span, **times, **mistyped)
         traces = rows.group_by("trace_id").aggregate(
-            delivered=collect(rows.span),
-            **{f"{name}_at": agg("min", rows[name]) for name in (*tests, "root")},
+            # Arrays of plain numbers are collected twice as fast as one of tuples.
+            **{f"all_{name}": collect(rows[name]) for name in each_span},
+            **{f"{name}_at": agg("min", rows[name]) for name in times},
             **{f"any_{name}": agg("max", rows[name]) for name in mistyped},
         )
-        delivered = traces.delivered
+        delivered = {name: traces[f"all_{name}"] for name in each_span}
         if SUMMARY_KEY in in_use.span:  # of a span and its summary, the span counts
-            delivered = arrays.sort_by(lambda span: -span.bytes, delivered)
-        distinct = arrays.distinct_by(delivered, arrays.field(delivered, "key"))
-        ends, sizes = arrays.field(distinct, "end"), arrays.field(distinct, "bytes")
-        first, last = (fn(extreme, ends, type=dt.int64) for extreme in ("arrayMin", "arrayMax"))
+            delivered = {
+                name: arrays.sort_by(lambda _, size: -size, values, traces.all_bytes)
+                for name, values in delivered.items()
+            }
+        ends, sizes = (arrays.distinct_by(delivered[name], delivered["key"]) for name in ("end", "bytes"))
+        first, last = (fn(extreme, traces.all_end, type=dt.int64) for extreme in ("arrayMin", "arrayMax"))
         decided = self._decided_at(first, traces.root_at)
         late_sizes = arrays.where(lambda _, at: at > decided, sizes, ends)
         answers = {name: traces[f"any_{name}"] for name in mistyped}
         for name, policy in self.asked.items():
             for column, until in ((name, const(_NEVER - 1)), (f"{name}_in_time", decided)):
                 answers[column] = (
-                    traces[f"{name}_at"] <= until if name in tests else _is_slow(policy.rule, distinct, until)
+                    traces[f"{name}_at"] <= until if name in tests else _is_slow(policy.rule, traces, until)
                 )
         return project(
             traces,
             trace_id=traces.trace_id,
-            spans=arrays.size(distinct),
+            spans=arrays.size(ends),
             bytes=fn("arraySum", sizes, type=dt.int64),
             late_spans=arrays.size(late_sizes),
             late_bytes=fn("arraySum", late_sizes, type=dt.int64),
@@ -164,9 +162,11 @@ class Questions:
         return fn("least", decided - after_root, root_at) + after_root
 
 
-def _is_slow(rule: Latency, spans: ir.ArrayValue, until: ir.IntegerValue) -> Test:
+def _is_slow(rule: Latency, traces: ir.Table, until: ir.IntegerValue) -> Test:
     """The policy measures from the earliest start to the latest end, after each span that it looks at."""
-    spans = arrays.where(lambda span: span.end <= until, spans)
+    spans = arrays.where(
+        lambda span: span.end <= until, arrays.zipped(end=traces.all_end, start=traces.all_start)
+    )
     if not rule.upper_threshold_ms:
         extent = arrays.largest(lambda span: span.end, spans) + arrays.largest(
             lambda span: -span.start, spans

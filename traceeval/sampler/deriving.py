@@ -53,7 +53,7 @@ def derive(
     levels = {
         metric: parse_level(level)
         for metric, level in {LATENCY: latency, COST: cost}.items()
-        if str(level).lower() != "none"
+        if level is not None and str(level).lower() != "none"
     }
     mapping = snapshot.source.settings.mapping()
     with span_layout(snapshot) as layout:
@@ -142,20 +142,21 @@ def _attributes(mapping: Mapping, in_use: KeysInUse) -> Attributes:
     tools |= {key: [] for key in on_span("tool_name")}
     # The flag is often written only on failure, so a good week need not show it.
     flags = on_span("tool_failed") or (Attributes().tool_failed if tools else ())
-    return Attributes(
-        scenario=anywhere("scenario"),
-        route_class=anywhere("route_class"),
-        outcome=anywhere("outcome") + anywhere("workflow_outcome"),
-        finish_reason=on_span("finish_reason"),
-        cost_usd=on_span("trace_cost"),
-        tool_failed=flags,
-        tool_spans=tools,
-        root_names=mapping.root_names,
-        ids=plain("billing_id", "response_id", "request_id"),
-        summary=sorted(
+    found = {
+        "scenario": anywhere("scenario"),
+        "route_class": anywhere("route_class"),
+        "outcome": anywhere("outcome") + anywhere("workflow_outcome"),
+        "finish_reason": on_span("finish_reason"),
+        "cost_usd": on_span("trace_cost"),
+        "tool_failed": flags,
+        "tool_spans": tools,
+        "root_names": mapping.root_names,
+        "ids": plain("billing_id", "response_id", "request_id"),
+        "summary": sorted(
             key for key in mapping.value_keys() - Mapping().value_keys() if not key.startswith("$")
         ),
-    )
+    }
+    return Attributes.model_validate(found)
 
 
 def _evidence(group: Group, levels: dict[str, Fraction]) -> Iterable[dict[str, Any]]:

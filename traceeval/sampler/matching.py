@@ -7,7 +7,7 @@ have whichever type it is compared with, if its text can be read so.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import ibis.expr.datatypes as dt
 import ibis.expr.types as ir
@@ -20,7 +20,7 @@ from traceeval.sampler.ottl import Apply, Field, Literal, Node
 from traceeval.sampler.policies import Policy
 from traceeval.spans import KeysInUse
 
-Test = ir.BooleanValue
+Test: TypeAlias = ir.BooleanValue
 TRUE, FALSE = const(True), const(False)
 
 ATTRIBUTE_TYPES = {"boolean_attribute": "bool", "numeric_attribute": "int", "string_attribute": "str"}
@@ -266,7 +266,10 @@ def _compare(operator: str, left: _Value, right: _Value) -> _Value:
         (left_has, a), (right_has, b) = left.types[kind], right.types[kind]
         comparable = both(left_has, right_has)
         compared = _test(_COMPARE["==" if operator == "!=" else operator], a, b)
-        result = both(compared, comparable) if result is FALSE else when(comparable, compared, result)
+        if comparable is TRUE or result is FALSE:
+            result = both(compared, comparable)
+        else:
+            result = when(comparable, compared, result)
     if operator == "!=":
         result = negated(either(result, both(left.nil, right.nil)))
     return _outcome(result, either(left.failed, right.failed))
@@ -308,7 +311,9 @@ def _apply(node: Apply, value: _Value) -> _Value:
         assert isinstance(node.args[1], Literal)
         pattern = str(node.args[1].value)
         needs_value = present if re2.search(pattern, "") else TRUE
-        return _outcome(both(_matches(value.text, pattern), needs_value), value.failed)
+        # Asking whether there is a value at all is common, and needs no regular expression.
+        found = _test("notEmpty", value.text) if pattern == "(?s)." else _matches(value.text, pattern)
+        return _outcome(FALSE if value.nil is TRUE else both(found, needs_value), value.failed)
     if node.name == "String":
         return _known("str", value.text, both(present, negated(value.failed)), value.nil, value.failed)
     # Double and Int also read text and flags.

@@ -160,7 +160,7 @@ _LEAVES: dict[str, type[Document]] = {
     "bytes_limiting": BytesLimiting,
     "ottl_condition": OttlCondition,
 }
-_TYPES = _LEAVES | {"and": And, "drop": Drop, "not": Not, "composite": Composite}
+_TYPES: dict[str, Any] = _LEAVES | {"and": And, "drop": Drop, "not": Not, "composite": Composite}
 _NESTABLE = {"and": ("not",), "drop": ("not",), "not": (), "composite": ("and",)}
 
 
@@ -205,7 +205,7 @@ def read_policy(data: Mapping[str, Any], origin: str, parent: str | None = None)
             raise TraceevalError(
                 f"{origin}: the collector does not read `{key}` here. The settings belong under `{kind}:`."
             )
-    rule = validate(_TYPES[kind], data.get(kind) or {}, f"{origin}, {kind}")
+    rule: Any = validate(_TYPES[kind], data.get(kind) or {}, f"{origin}, {kind}")
     nested = getattr(rule, f"{kind}_sub_policy", ())
     children = [nested] if isinstance(nested, dict) else nested
     return Policy(name, kind, rule, tuple(read_policy(child, origin, kind) for child in children))

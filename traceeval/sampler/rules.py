@@ -108,7 +108,7 @@ def _policy(name: str, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _absent(keys: Sequence[str]) -> list[str]:
-    return [f'not IsMatch({attribute(key)}, ".")' for key in keys]
+    return [f'not IsMatch({attribute(key)}, "(?s).")' for key in keys]
 
 
 def _first_of(keys: Sequence[str]) -> Iterator[tuple[list[str], str]]:

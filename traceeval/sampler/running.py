@@ -76,8 +76,10 @@ def run(
     if SUMMARY_KEY in in_use.span:
         traces = _with_likely_sizes(traces)
     limits = _Limits(traces, files)
-    judges = (Judge(questions, traces, limits.admits, in_time) for in_time in (False, True))
-    return Run(questions, traces, *judges, limits.refused, in_use, "attribute_types" in spans.columns)
+    given_all, given_timely = (Judge(questions, traces, limits.admits, in_time) for in_time in (False, True))
+    return Run(
+        questions, traces, given_all, given_timely, limits.refused, in_use, "attribute_types" in spans.columns
+    )
 
 
 @contextmanager
