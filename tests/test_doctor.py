@@ -1,13 +1,12 @@
 import json
 import random
-import subprocess
-import sys
 
 import pytest
 
 from tests import otlp
 from tests.otlp import DAY, HOUR, MIDNIGHT, NOON, hex_id, span
 from tests.rollup.rolling import snapshot
+from traceeval.cli import main
 from traceeval.columns import FAULTS
 from traceeval.doctor import checks, diagnose, vanishing
 from traceeval.doctor.diagnosis import advice
@@ -62,9 +61,17 @@ FAULTY = {
 EVERYTHING = sound() + [each for name, build in FAULTY.items() for each in build(name)]
 
 
-def command(*arguments):
-    line = [sys.executable, "-m", "traceeval", "doctor", *arguments]
-    return subprocess.run(line, capture_output=True, text=True, check=False)
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `traceeval doctor` in this process, and gives its exit code and stdout."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["traceeval", "doctor", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, capsys.readouterr().out
+
+    return run
 
 
 def found(spans, **options):
@@ -85,20 +92,20 @@ def test_each_fault_is_found_once_with_its_trace():
     assert (rows.share["no_input"], rows.share["scenario_is_url"]) == (1 / 25, 1)
 
 
-def test_the_command_prints_each_problem_its_traces_and_the_fix():
+def test_the_command_prints_each_problem_its_traces_and_the_fix(command):
     source = str(otlp.write("spans.jsonl", EVERYTHING))
-    result = command(source)
-    assert result.returncode == 0
-    text = " ".join(result.stdout.split())
+    code, out = command(source)
+    assert code == 0
+    text = " ".join(out.split())
     for name in FAULTY:
         assert all(words in text for words in (hex_id(name), *advice()[name].values())), name
 
-    result = command(source, "--strict", "--format", "jsonl")
-    assert result.returncode == 1
-    assert [json.loads(line)["finding"] for line in result.stdout.splitlines()] == list(FAULTY)
+    code, out = command(source, "--strict", "--format", "jsonl")
+    assert code == 1
+    assert [json.loads(line)["finding"] for line in out.splitlines()] == list(FAULTY)
 
 
-def test_sound_traces_give_nothing_but_what_was_left_out():
+def test_sound_traces_give_nothing_but_what_was_left_out(command):
     free = trace(
         "cached", call={"cost.amount": 0, "cost.accounting_state": "cached", "billing.call_id": None}
     )
@@ -106,17 +113,17 @@ def test_sound_traces_give_nothing_but_what_was_left_out():
     agreeing = trace("total", {"llm.observed_cost_usd": 0.05000001})
     source = otlp.write("spans.jsonl", sound() + free + agreeing + [summary])
     with source.open("a") as file:
-        file.write('{"resourceLogs": []}\n')
-    result = command(str(source), "--strict")
-    assert result.returncode == 0
-    assert result.stdout.startswith("Nothing found in 13 traces")
-    assert "left out" in result.stdout
+        file.write('{"resourceLogs": [{"scopeLogs": []}]}\n')
+    code, out = command(str(source), "--strict")
+    assert code == 0
+    assert out.startswith("Nothing found in 13 traces")
+    assert "left out" in out
 
 
-def test_a_window_with_no_traces_says_so():
+def test_a_window_with_no_traces_says_so(command):
     source = str(otlp.write("spans.jsonl", sound()))
-    result = command(source, "--since", "2020-01-01", "--until", "2020-01-03")
-    assert result.stdout.startswith("Nothing found in 0 traces")
+    code, out = command(source, "--since", "2020-01-01", "--until", "2020-01-03")
+    assert (code, out) == (0, "Nothing found in 0 traces, 2020-01-01 to 2020-01-03\n")
 
 
 def test_models_and_urls_are_told_from_tasks():

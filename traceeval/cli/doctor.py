@@ -33,7 +33,9 @@ def doctor(
     config: ConfigOption = None,
 ) -> None:
     """What the instrumentation lacks, per scenario, with example traces and the fix."""
-    diagnosis = open_snapshot(source, since, until, pricing, config, contracts).doctor()
+    from traceeval.doctor import diagnose
+
+    diagnosis = diagnose(open_snapshot(source, since, until, pricing, config, contracts))
     show(diagnosis, form)
     if form is not Format.table:
         print(diagnosis.title, file=sys.stderr)

@@ -131,7 +131,9 @@ def _keys_query(snapshot: "Snapshot", layout: SpanLayout, scenarios: Scenarios, 
         ),
     )
     spans, specs = reader.spans, layout.mapping.fields["scenario"]
-    keys = arrays.join(*(_filled_keys(spans[bag]) for bag in ("attributes", "resource")))
+    keys = arrays.join(
+        *(fn("mapKeys", spans[bag], type="array<string>") for bag in ("attributes", "resource"))
+    )
     named = filled(reader.first(spec for spec in specs if not spec.startswith("$")))
     spans = project(
         spans,
@@ -166,11 +168,6 @@ def _keys_query(snapshot: "Snapshot", layout: SpanLayout, scenarios: Scenarios, 
     )
     counts = pairs.group_by("scenario", "key").aggregate(traces=pairs.count())
     return counts.order_by(counts.traces.desc(), counts.key, counts.scenario).limit(MAX_KEYS_PER_DAY)
-
-
-def _filled_keys(bag: ir.MapValue) -> ir.ArrayValue:
-    keys, values = (fn(part, bag, type="array<string>") for part in ("mapKeys", "mapValues"))
-    return arrays.where(lambda _, value: filled(value), keys, values)
 
 
 def _pooled(tallies: dict[str | None, list[Tally]]) -> list[Tally]:
