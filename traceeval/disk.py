@@ -9,7 +9,8 @@ from pathlib import Path
 
 def cache_folder() -> Path:
     folder = Path(os.environ.get("TRACEEVAL_CACHE") or ".traceeval").absolute()
-    folder.mkdir(parents=True, exist_ok=True)
+    if not folder.is_dir():
+        write_text(folder / ".gitignore", "*\n")
     return folder
 
 

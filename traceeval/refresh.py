@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import ibis.expr.types as ir
 
 from traceeval import metrics
+from traceeval.cache import prune
 from traceeval.clickhouse import agg, fn, is_in, struct, table_expression, when
 from traceeval.columns import fault_bit
 from traceeval.documents import content_sha256
@@ -81,6 +82,7 @@ def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, 
     notes = layout.left_out(Scan(*(bound * DAY_NS for bound in whole_days)))
     facts = _facts(store.table(parts))
     store.remember(key, {"days": days, "parts": parts, "notes": notes, "facts": facts})
+    prune()
     return Refreshed(days, parts, notes, facts)
 
 
@@ -234,7 +236,7 @@ def _one_row_per_trace(store: Store, days: dict[Day, list[str]]) -> list[str]:
         ),
     )
     traces = traces.filter(traces.rows > 1)
-    winners = traces.select(row=struct(trace_id=traces.trace_id, started_at=traces.started_at))
+    winners = traces.select(row=_row_key(traces))
     day_starts = suspects.select(
         day=fn("intDiv", fn("toUnixTimestamp64Nano", suspects.started_at), DAY_NS, type="int64")
     )
@@ -242,10 +244,7 @@ def _one_row_per_trace(store: Store, days: dict[Day, list[str]]) -> list[str]:
 
     def mended(part: str) -> Any:
         table = store.table([part])
-        table = table.filter(
-            ~is_in(table.trace_id, traces.trace_id)
-            | is_in(struct(a=table.trace_id, b=table.started_at), winners.row)
-        )
+        table = table.filter(~is_in(table.trace_id, traces.trace_id) | is_in(_row_key(table), winners.row))
         mark = when(is_in(table.trace_id, traces.trace_id), fault_bit("spans_out_of_reach"), 0)
         return table.mutate(faults=fn("bitOr", table.faults, mark))
 
@@ -258,3 +257,7 @@ def _one_row_per_trace(store: Store, days: dict[Day, list[str]]) -> list[str]:
 
 def _id_hash(rows: ir.Table) -> ir.IntegerValue:
     return fn("cityHash64", rows.trace_id, type="uint64")
+
+
+def _row_key(rows: ir.Table) -> ir.StringValue:
+    return fn("concat", rows.trace_id, " ", fn("toString", rows.started_at))

@@ -17,7 +17,7 @@ from traceeval.analyses.tails import LEVELS, METRICS, Tails
 from traceeval.analyses.trace import Trace
 from traceeval.analyses.trend import DAILY_LEVELS, Trend
 from traceeval.clickhouse import agg, fn
-from traceeval.columns import DETAILS, snapshot_columns
+from traceeval.columns import DETAILS
 from traceeval.contracts.deriving import derive
 from traceeval.contracts.drift import TOLERANCE, Drift
 from traceeval.contracts.model import Contract, load_contract
@@ -29,9 +29,8 @@ from traceeval.population import Filter, Population
 from traceeval.pricing import PriceTable
 from traceeval.quantiles import Level
 from traceeval.refresh import Refreshed, refresh
-from traceeval.server import Server
 from traceeval.sources.base import EARLIEST_NS, LATEST_NS, Scan
-from traceeval.stores import ParquetStore, ScratchStore, Store
+from traceeval.stores import store_for
 from traceeval.window import DAY_NS, Moment, Window, nanoseconds, parse_time
 
 if TYPE_CHECKING:
@@ -202,13 +201,8 @@ def take_snapshot(
     if start and end:
         Window(start, end)
     scan = Scan(nanoseconds(start) if start else EARLIEST_NS, nanoseconds(end) if end else LATEST_NS)
-    schema = snapshot_columns(list(source.settings.labels))
     with source.open() as layout:
-        store: Store = ParquetStore(schema)
-        if source.settings.scratch:
-            if not isinstance(layout.engine, Server):
-                raise TraceevalError("`scratch` in traceeval.yml needs a server as the source. Remove it.")
-            store = ScratchStore(schema, layout.engine, source.settings.scratch)
+        store = store_for(layout)
         fresh = refresh(layout, source.location.name, scan, prices, store)
     fresh = replace(fresh, notes=layout.notes + fresh.notes)
     rows = store.table(fresh.parts)

@@ -7,6 +7,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,11 @@ import ibis.expr.types as ir
 
 from traceeval import disk
 from traceeval.clickhouse import identifier, quote, table_expression
+from traceeval.columns import snapshot_columns
 from traceeval.engine import Engine, Query, local
+from traceeval.errors import TraceevalError
+from traceeval.server import Server
+from traceeval.sources.base import Layout
 
 SCRATCH_PREFIX = "traceeval_roots_"
 
@@ -116,6 +121,31 @@ class ScratchStore(Store):
 
     def remove(self, part: str) -> None:
         self.engine.command(f"DROP TABLE IF EXISTS {identifier(self.database)}.{part}")
+
+
+def store_for(layout: Layout) -> Store:
+    settings = layout.settings
+    schema = snapshot_columns(list(settings.labels))
+    if not settings.scratch:
+        return ParquetStore(schema)
+    if not isinstance(layout.engine, Server):
+        raise TraceevalError("`scratch` in traceeval.yml needs a server as the source. Remove it.")
+    return ScratchStore(schema, layout.engine, settings.scratch)
+
+
+def prune_scratch(layout: Layout, older_than: timedelta) -> int:
+    """Drop the snapshot tables that were made longer ago than this, by anyone."""
+    store = store_for(layout)
+    if not isinstance(store, ScratchStore):
+        raise TraceevalError("traceeval.yml names no `scratch` database, so there is none to prune.")
+    old = store.engine.rows(
+        f"SELECT name FROM system.tables WHERE database = {quote(store.database)} "
+        f"AND match(name, '^{SCRATCH_PREFIX}[a-z0-9_]+$') "
+        f"AND metadata_modification_time <= now() - {int(older_than.total_seconds())}"
+    )
+    for row in old:
+        store.remove(row["name"])
+    return len(old)
 
 
 def _checksum(path: Path) -> int:

@@ -160,6 +160,7 @@ def _part(parquet: Path, files: list[Path], content: Content) -> Part:
         with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             receipt = msgspec.json.decode(receipt_path.read_bytes(), type=Receipt)
             if receipt.written == _metadata(parquet):
+                os.utime(receipt_path)  # pruning goes by last use
                 return Part(parquet, files, receipt)
         reader = Reader(files, content)
         with disk.replacing(parquet) as partial:
