@@ -64,6 +64,15 @@ def chart_saver(folder: str | Path | None) -> Callable[[str, "Chart"], "Chart"]:
     return show
 
 
+def if_possible(step: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """For a step that nothing after it needs: where the traces do not allow it, say why and go on."""
+    try:
+        return step(*arguments, **options)
+    except TraceevalError as error:
+        print(f"Left out: {error}")
+        return None
+
+
 def newest_contract(folder: str | Path = "contracts") -> Path:
     paths = list(Path(folder).glob("*.yml"))
     if not paths:
