@@ -160,7 +160,8 @@ class Handler(BaseHTTPRequestHandler):
         try:
             reply = request.reply = front.answer(request, password, parameters.get("database"))
         except Refused as error:
-            return self.refuse(str(error))
+            self.refuse(str(error))
+            return
         half = reply[: len(reply) // 2]
         match front.fault_for(request.sql):
             case None:

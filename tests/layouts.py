@@ -31,10 +31,13 @@ OTEL_JSON_DDL = _OTEL_DDL.format(
 OTEL_OLD_DDL = """CREATE TABLE {table} (
     Timestamp DateTime64(9), TraceId String, SpanId String, ParentSpanId String, TraceState String,
     SpanName LowCardinality(String), SpanKind LowCardinality(String), ServiceName LowCardinality(String),
-    ResourceAttributes Map(LowCardinality(String), String), SpanAttributes Map(LowCardinality(String), String),
+    ResourceAttributes Map(LowCardinality(String), String),
+    SpanAttributes Map(LowCardinality(String), String),
     Duration Int64, StatusCode LowCardinality(String), StatusMessage String,
-    Events Nested (Timestamp DateTime64(9), Name LowCardinality(String), Attributes Map(LowCardinality(String), String))
-) ENGINE = MergeTree PARTITION BY toDate(Timestamp) ORDER BY (ServiceName, SpanName, toUnixTimestamp(Timestamp), TraceId)"""
+    Events Nested (Timestamp DateTime64(9), Name LowCardinality(String),
+        Attributes Map(LowCardinality(String), String))
+) ENGINE = MergeTree PARTITION BY toDate(Timestamp)
+ORDER BY (ServiceName, SpanName, toUnixTimestamp(Timestamp), TraceId)"""
 CLICKSTACK_DDL = _OTEL_DDL.format(
     zstd="",
     bag="Map(LowCardinality(String), String)",
@@ -47,9 +50,12 @@ CLICKSTACK_DDL = _OTEL_DDL.format(
 _LANGFUSE_DDL = """CREATE TABLE {{table}} (
     project_id String, name String, environment LowCardinality(String) DEFAULT 'default', {columns},
     event_ts DateTime64({digits}), is_deleted UInt8
-) ENGINE = ReplacingMergeTree(event_ts, is_deleted) PARTITION BY toYYYYMM({time}) ORDER BY (project_id, {key})"""
-_DETAILS = """provided_usage_details Map(LowCardinality(String), UInt64), usage_details Map(LowCardinality(String), UInt64),
-    provided_cost_details Map(LowCardinality(String), Decimal64(12)), cost_details Map(LowCardinality(String), Decimal64(12)),
+) ENGINE = ReplacingMergeTree(event_ts, is_deleted) PARTITION BY toYYYYMM({time})
+ORDER BY (project_id, {key})"""
+_DETAILS = """provided_usage_details Map(LowCardinality(String), UInt64),
+    usage_details Map(LowCardinality(String), UInt64),
+    provided_cost_details Map(LowCardinality(String), Decimal64(12)),
+    cost_details Map(LowCardinality(String), Decimal64(12)),
     trace_id String, type LowCardinality(String), level LowCardinality(String)"""
 _METADATA = "metadata Map(LowCardinality(String), String)"
 
@@ -67,15 +73,15 @@ LANGFUSE_DDL = {
         key="toDate(timestamp), id",
     ),
     "observations": _LANGFUSE_DDL.format(
-        columns=f"id String, start_time DateTime64(3), end_time Nullable(DateTime64(3)), {_METADATA}, {_DETAILS}, "
-        "total_cost Nullable(Decimal64(12)), "
+        columns=f"id String, start_time DateTime64(3), end_time Nullable(DateTime64(3)), {_METADATA}, "
+        f"{_DETAILS}, total_cost Nullable(Decimal64(12)), "
         + _texts("parent_observation_id status_message version input output provided_model_name"),
         digits=3,
         time="start_time",
         key="type, toDate(start_time), id",
     ),
     "scores": _LANGFUSE_DDL.format(
-        columns=f"id String, timestamp DateTime64(3), value Float64, data_type String, source String, {_METADATA}, "
+        columns=f"id String, timestamp DateTime64(3), value Float64, data_type String, {_METADATA}, "
         + _texts("trace_id observation_id session_id comment string_value"),
         digits=3,
         time="timestamp",

@@ -76,8 +76,9 @@ class Server(Engine):
     def client(self) -> Client:
         with self.plain_errors():
             client = self._connect()
-        if tuple(map(int, re.findall(r"\d+", client.server_version)[:2])) < OLDEST_VERSION:
-            raise self._too_old(client.server_version)
+        version = str(client.server_version)
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
+            raise self._too_old(version)
         self._guard_against_cuts(client)
         try:
             client.raw_query("SELECT [1][[1]]")
@@ -177,13 +178,13 @@ class Server(Engine):
             named = re.search(r"Database `?(\w+)`? does", message)
             if named and named[1] != self.database:
                 return QueryError(
-                    f"{self.label} has no database {named[1]!r}. Create it, or correct `scratch` in traceeval.yml."
+                    f"{self.label} has no database {named[1]!r}. Check `scratch` in traceeval.yml."
                 )
             return QueryError(f"{self.label} has no database {self.database!r}. Check the path of the URL.")
         if error.name in ("READONLY", "ACCESS_DENIED"):
             return QueryError(
-                f"{self.label} does not let the account {self.user!r} run a query ({error.name}). It needs SELECT on "
-                "the source, and a scratch database needs an account that may create tables there.",
+                f"{self.label} does not let the account {self.user!r} run a query ({error.name}). "
+                "It needs SELECT on the source, and `scratch` needs an account that may create tables there.",
                 error.name,
             )
         if "Max query size exceeded" in message:
@@ -208,8 +209,8 @@ class Server(Engine):
                 f"{self.label} has a certificate that is not trusted. Set SSL_CERT_FILE to its CA."
             )
         return Dropped(
-            f"{self.label} cannot be reached, or dropped the connection. Check the host, that the port is the "
-            "HTTP one (8123, or 8443 with clickhouses://), and that the server is up."
+            f"{self.label} cannot be reached, or dropped the connection. Check the host, that the port is "
+            "the HTTP one (8123, or 8443 with clickhouses://), and that the server is up."
         )
 
 

@@ -1,5 +1,8 @@
 """`traceeval.yml`: a team's source and its own names for things."""
 
+# Pydantic copies a mutable default for each instance.
+# ruff: noqa: RUF012
+
 import difflib
 import re
 from collections.abc import Collection, Iterable

@@ -47,7 +47,7 @@ def test_the_root_of_a_trace_with_one_several_or_no_top_observations(langfuse, v
         langfuse, version, dict.fromkeys(names, metadata), input="asked " * 100, output="told", release="7"
     )
     rows = [
-        under_trace(span("one", 1, name="handle", ms=1509), version),
+        under_trace(span("one", 1, None, {"app.synthetic": False}, name="handle", ms=1509), version),
         under_trace(span("one", 2, 1, call(10), ms=4000), version),
         under_trace(span("several", 3, None, call(10), ms=200, status="error"), version),
         under_trace(span("several", 4, None, call(20), at=300, ms=700), version),
@@ -166,7 +166,8 @@ def test_scores_are_the_quality_signal_and_a_late_one_is_seen(langfuse):
 
 def test_a_teams_mapping_reads_langfuses_columns(langfuse):
     Path("traceeval.yml").write_text(
-        "attributes: {scenario: langfuse.trace.name, secondary_scenarios: langfuse.trace.tags}\nlabels: {tier: tier}"
+        "attributes: {scenario: langfuse.trace.name, secondary_scenarios: langfuse.trace.tags}\n"
+        "labels: {tier: tier}"
     )
     add_traces(langfuse, 3, {1: {"tier": "gold"}}, tags=["b", "a"], timestamp=time_text(NOON - 30 * DAY))
     langfuse.insert("observations", [langfuse_row(span(1, 1), 3)])

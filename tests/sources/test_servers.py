@@ -120,7 +120,8 @@ def test_a_traces_spans_on_different_underlying_tables(server, table):
         server.run(ddl.format(table=server.table(f"shard_{shard}")))
         server.insert(f"shard_{shard}", rows[shard::3])
     server.run(
-        f"CREATE TABLE {server.table(table)} AS {server.table('shard_0')} ENGINE = Merge({server.name}, '^shard_')"
+        f"CREATE TABLE {server.table(table)} AS {server.table('shard_0')} "
+        f"ENGINE = Merge({server.name}, '^shard_')"
     )
     assert roots(server.url()) == roots(otlp.write("week.jsonl", week()))
     # Such a table has no parts of its own, so nothing that was kept may be trusted.

@@ -31,9 +31,9 @@ def column(source, name):
 def test_the_articles_sql_and_its_contract_select_the_same_ids(server):
     server.run(
         f"""CREATE TABLE {server.table("trace_roots")} (trace_id String, app_scenario LowCardinality(String),
-        started_at DateTime, end_to_end_latency_ms Nullable(UInt32), total_cost_usd Nullable(Float64), outcome String,
-        retry_count UInt8, environment String, completed Bool, synthetic_traffic Bool, root_input_available UInt8)
-        ENGINE = MergeTree ORDER BY started_at"""
+        started_at DateTime, end_to_end_latency_ms Nullable(UInt32), total_cost_usd Nullable(Float64),
+        outcome String, environment String, completed Bool, synthetic_traffic Bool,
+        root_input_available UInt8) ENGINE = MergeTree ORDER BY started_at"""
     )
     choices = {
         "app_scenario": ("support_rag", "agent_action"),
@@ -56,8 +56,9 @@ def test_the_articles_sql_and_its_contract_select_the_same_ids(server):
         f"""SELECT DISTINCT trace_id FROM {server.table("trace_roots")}
         WHERE started_at >= toDateTime('2026-06-01', 'UTC') AND started_at < toDateTime('2026-06-08', 'UTC')
         AND environment = 'production' AND completed = TRUE AND app_scenario = 'support_rag'
-        AND end_to_end_latency_ms >= 8000 AND total_cost_usd >= 0.02 AND outcome IN ('success', 'terminal_error')
-        AND synthetic_traffic = FALSE AND root_input_available = TRUE"""
+        AND end_to_end_latency_ms >= 8000 AND total_cost_usd >= 0.02
+        AND outcome IN ('success', 'terminal_error') AND synthetic_traffic = FALSE
+        AND root_input_available = TRUE"""
     ).split()
     contract = {
         "selection_id": "eval-support-rag-slow-errors-v3",

@@ -7,21 +7,34 @@ traces; each is then read whole and settled in one GROUP BY, which needs no join
 from collections.abc import Sequence
 from typing import Any
 
+import ibis.expr.datatypes as dt
 import ibis.expr.types as ir
 
 from traceeval import arrays
 from traceeval.arrays import Array, each, field, size, where
-from traceeval.clickhouse import collect, const, fn, is_in, sql, struct, table_expression, when
+from traceeval.clickhouse import (
+    any_of,
+    collect,
+    const,
+    fn,
+    function_of,
+    is_in,
+    sql,
+    struct,
+    table_expression,
+    when,
+)
 from traceeval.errors import TraceevalError
 from traceeval.layers import project
 from traceeval.settings import Settings
 from traceeval.sources.base import Part, Scan, StoredTable
-from traceeval.sources.langfuse_rows import EVENT, OBSERVATION, ROW, SCORE, TRACE, Rows, tables_beside
+from traceeval.sources.langfuse_rows import EVENT, OBSERVATION, ROW, SCORE, TRACE, tables_beside
 from traceeval.sources.span_layout import SpanLayout
-from traceeval.spans import BAG, KeysInUse
+from traceeval.spans import BAG, KeysInUse, parse_flag
 
 SCORE_KEY = "app.quality_signal"
 LISTED_NAMES = 50
+HARMLESS_FLAGS = {"deleted_user_data": 1, "synthetic_traffic": 1, "eval_eligible": 2}  # coded by parse_flag
 
 
 class LangfuseLayout(SpanLayout):
@@ -62,7 +75,7 @@ class LangfuseLayout(SpanLayout):
         return table_expression(query, {"start_ns": "int64", "duration_ns": "int64"}, self.engine)
 
     def keys_in_use(self, scan: Scan) -> KeysInUse:
-        span, resource = {SCORE_KEY}, set()
+        span, resource = {SCORE_KEY}, set[str]()
         for rows in self.tables:
             if not rows.is_scores:
                 found = rows.keys_in_use(self._of_traces(scan))
@@ -128,6 +141,7 @@ class LangfuseLayout(SpanLayout):
         last_end = arrays.largest(lambda row: row.end_ns, observations)
         signal = self._signal(where(lambda row: row.what == SCORE, live))
         attributes = fn("mapUpdate", trace.attributes, own.attributes)
+        attributes = fn("mapUpdate", attributes, self._exclusions(trace.attributes))
         root = _changed(
             own,
             parent_id="",
@@ -149,12 +163,23 @@ class LangfuseLayout(SpanLayout):
             observations,
             is_top,
         )
-        others = where(lambda row: row.span_id != root_id, placed)
+        others: ir.ArrayValue = where(lambda row: row.span_id != root_id, placed)
         roots = arrays.head(fn("array", root, type=others.type()), when(has_trace | (size(tops) > 0), 1, 0))
         return arrays.join(roots, others)
 
+    def _exclusions(self, attributes: ir.MapValue) -> ir.MapValue:
+        """A trace that was marked later, as for a deleted user, stays so whatever its observation says."""
+
+        def excludes(key: ir.StringValue, text: ir.StringValue) -> ir.BooleanValue:
+            return any_of(
+                is_in(key, [flag.name for flag in self.mapping.keys(name)]) & (parse_flag(text) != harmless)
+                for name, harmless in HARMLESS_FLAGS.items()
+            )
+
+        return fn("mapFilter", function_of(excludes, [dt.string] * 2), attributes, type=BAG)
+
     def _tops(self, observations: Array) -> Array:
-        """Which have no parent; failing that, which are marked as roots, or the only orphan with a scenario."""
+        """Which have no parent; else which are marked as roots; else the only orphan, with a scenario."""
         parentless = each(lambda row: row.parent_id == "", observations)
         marked = each(lambda row: row.is_root, observations)
         parents = arrays.positions(field(observations, "parent_id"), field(observations, "span_id"))

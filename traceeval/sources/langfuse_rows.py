@@ -99,7 +99,8 @@ class Rows:
     def starts(self, scan: Scan) -> str:
         rows = self.table.rows(dict.fromkeys(sorted(self.columns), "string") | {self._time: TIMESTAMP})
         scanned = self.table.engine.to_sql(rows.filter(scan.covers(rows[self._time])))
-        return f"SELECT {self._trace_id} AS trace_id, {_ns(self._time)} AS start_ns FROM ({scanned}) WHERE {self.test}"
+        named = f"{self._trace_id} AS trace_id, {_ns(self._time)} AS start_ns"
+        return f"SELECT {named} FROM ({scanned}) WHERE {self.test}"
 
     def keys_in_use(self, chosen: str) -> KeysInUse:
         names = f"SELECT DISTINCT toValidUTF8(arrayJoin({self._metadata}).1) AS key {self._from(chosen)}"
@@ -113,11 +114,12 @@ class Rows:
         )
 
     def select(self, chosen: str, keys: KeysInUse, cut: frozenset[str], content: bool) -> str:
-        """`trace_id` and ROW for the traces whose id passes `chosen`. Values of the `cut` keys are shortened."""
+        """`trace_id` and ROW where the trace id passes `chosen`, with the `cut` keys' values shortened."""
+        # A v4 row outranks its v3 twin, which dual mode writes too.
+        rank = 2**60 if self.role == "events_full" else 0
         values = {
             "trace_id": self._text(self._trace_id),
-            # A v4 row outranks its v3 twin, which dual mode writes too.
-            "version": f"toUnixTimestamp64Micro(toDateTime64(event_ts, 6)) + {2**60 * (self.role == 'events_full')}",
+            "version": f"toUnixTimestamp64Micro(toDateTime64(event_ts, 6)) + {rank}",
             "deleted": "is_deleted != 0",
             "name": self._text("name"),
             "start_ns": _ns(self._time),
@@ -161,8 +163,9 @@ class Rows:
             for key, value in self._attributes().items()
             if content or key in keys.span
         ]
+        unprefixed = f"if(startsWith(pair.1, '{_SPAN}'), substring(pair.1, {len(_SPAN) + 1}), pair.1)"
         of_span = (
-            f"arrayMap(pair -> (if(startsWith(pair.1, '{_SPAN}'), substring(pair.1, {len(_SPAN) + 1}), pair.1), pair.2),"
+            f"arrayMap(pair -> ({unprefixed}, pair.2),"
             f" arrayFilter(pair -> NOT startsWith(pair.1, '{_RESOURCE}'), {self._metadata}))"
         )
         of_resource = (
@@ -186,7 +189,8 @@ class Rows:
         v4 = self.role == "events_full"
         span_id, parent = ("span_id", "parent_span_id") if v4 else ("id", "parent_observation_id")
         return values | {
-            "what": f"multiIf({span_id} = concat('t-', trace_id), {TRACE}, type = 'EVENT', {EVENT}, {OBSERVATION})",
+            "what": f"multiIf({span_id} = concat('t-', trace_id), {TRACE}, "
+            f"type = 'EVENT', {EVENT}, {OBSERVATION})",
             "span_id": span_id,
             "parent_id": f"if({self._text(parent)} = concat('t-', trace_id), '', {self._text(parent)})",
             "is_root": "is_app_root" if "is_app_root" in self.columns else "0",
@@ -197,7 +201,7 @@ class Rows:
 
     @property
     def _metadata(self) -> str:
-        """Pairs, in which an object also gives its members as `name.member`. Of a repeated name the last counts."""
+        """Pairs, last first, in which an object also gives its members as `name.member`."""
         v4 = self.role == "events_full"
         stored = (
             "metadata_names, metadata_values"

@@ -71,7 +71,7 @@ class Files(Location):
         if len(kinds) != 1:
             held = " and ".join(f"{kind} ({paths[0]})" for kind, paths in kinds.items()) or "only payloads"
             raise TraceevalError(
-                f"{self._given} holds {held}. Give files of one kind, by a folder or a glob such as '*.parquet'."
+                f"{self._given} holds {held}. Choose one kind, with a glob such as '*.parquet'."
             )
         ((kind, paths),) = kinds.items()
         with ExitStack() as cleanup:
@@ -189,7 +189,7 @@ class Database(Location):
 
 
 def locate(source: str) -> Location:
-    # The password is cut out by pattern first: URL parsers stumble on an unescaped /, ? or # and then quote it.
+    # The password is cut out first: URL parsers stumble on an unescaped /, ? or # and then quote it.
     url = _URL.fullmatch(source.strip())
     if not url:
         if re.match(r"[^/\\]*:[^/\\]*@|clickhouses?:", source) and not Path(source).exists():

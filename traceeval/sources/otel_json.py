@@ -1,16 +1,18 @@
 """The collector's `otel_traces` table, JSON variant, read through a view in the shape of the Map variant."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import ibis.expr.types as ir
 
 from traceeval.clickhouse import identifier, quote
+from traceeval.engine import Engine
 from traceeval.mapping import CONTENT_FIELDS
 from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.sources.base import Day, Scan, Span
+from traceeval.settings import Settings
+from traceeval.sources.base import Day, Part, Scan, Span
 from traceeval.sources.otel import OtelLayout
 from traceeval.spans import KeysInUse
 
@@ -24,15 +26,22 @@ class _Object(list[tuple[str, Any]]):
 
 
 class OtelJsonLayout(OtelLayout):
-    def __init__(self, *arguments: Any, table: str, columns: dict[str, str]) -> None:
-        super().__init__(*arguments, table, columns)
+    def __init__(
+        self,
+        engine: Engine,
+        settings: Settings,
+        parts: Callable[[], list[Part] | None],
+        table: str,
+        columns: dict[str, str],
+    ) -> None:
+        super().__init__(engine, settings, parts, table, columns)
         self.table = table
 
     @cached_property
     def objects(self) -> frozenset[str]:
         """Keys whose sub-paths are one value that was sent as a key-value list.
 
-        A key such as `gen_ai.prompt`, under which other attributes have their names, cannot be told to be one.
+        Not `gen_ai.prompt` and its like, under which other attributes have their names.
         """
         keys = [(field, key) for field in self.mapping.fields for key in self.mapping.keys(field)]
         documents = {key.name for field, key in keys if field in CONTENT_FIELDS or key.path}
@@ -92,7 +101,8 @@ class OtelJsonLayout(OtelLayout):
         if key in self.objects:
             absent = f"nullIf(toJSONString(getSubcolumn({column}, {quote('^' + identifier(key))})), '{{}}')"
         is_list = f"match(toString(dynamicType({value})), '^(Array|Tuple|Map)')"
-        return f"ifNull(multiIf(isNull({value}), {absent}, {is_list}, toJSONString({value}), toString({value})), '')"
+        cases = f"isNull({value}), {absent}, {is_list}, toJSONString({value}), toString({value})"
+        return f"ifNull(multiIf({cases}), '')"
 
     def content(self, wanted: dict[Day, list[str]]) -> Iterator[tuple[str, list[Span]]]:
         for trace_id, spans in super().content(wanted):

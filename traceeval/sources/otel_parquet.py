@@ -24,7 +24,7 @@ def parquet_layout(paths: Sequence[Path], settings: Settings) -> OtelLayout:
     variants = {_is_json(path): path for path in paths}
     if len(variants) > 1:
         raise TraceevalError(
-            f"{variants[True]} has its attributes as JSON and {variants[False]} as maps. Give files of one kind."
+            f"{variants[True]} has attributes as JSON and {variants[False]} as maps. Give files of one kind."
         )
     bag = "JSON" if True in variants else "Map(String, String)"
     # ClickHouse finds `Events.Name` in a nested `Events` too, and gives a missing column its default.

@@ -8,7 +8,6 @@ from typing import Any
 import ibis
 import ibis.expr.types as ir
 
-from traceeval.usage import BILLED, CACHED, ESTIMATED, STATE_NAMES, UNKNOWN, declared_state
 from traceeval.clickhouse import agg, any_of, cast, const, fn, is_in, sql, when
 from traceeval.columns import ROOTS, fault_bit, snapshot_columns
 from traceeval.engine import LimitError
@@ -22,6 +21,7 @@ from traceeval.sources.base import Day, Layout, Part, Scan, Slots, Span
 from traceeval.sources.summary_cells import NO_TEXT, Cells, find_column
 from traceeval.sources.table_files import Table
 from traceeval.spans import MAX_DURATION_NS, lookup, lowered
+from traceeval.usage import BILLED, CACHED, ESTIMATED, STATE_NAMES, UNKNOWN, declared_state
 from traceeval.window import DAY_NS, nanoseconds
 
 ROOT_SPAN_ID = "root"
@@ -38,7 +38,7 @@ class SummaryLayout(Layout):
         super().__init__(tables[0].engine, settings, self._parts)
         self.tables = [self._cells(table) for table in tables]
         self.name = tables[0].name if len(tables) == 1 else "The summary table"
-        self.payloads = payloads and Cells(payloads, settings.summary.payload_columns, settings)
+        self.payloads = Cells(payloads, settings.summary.payload_columns, settings) if payloads else None
         if self.payloads and "output" not in self.payloads.columns:
             self.payloads.require("input", "`input` or `output`")
         unread = {
@@ -106,6 +106,7 @@ class SummaryLayout(Layout):
             # Load testers write a zero for a request that was refused and so never timed.
             latency = when(failed & (latency == 0), None, latency)
         latency = when(latency <= MAX_DURATION_NS // MS, latency, None)
+        completed = values["completed"] if "completed" in cells.columns else latency.notnull()
         money, spoiled = _money(cells)
         stated_latency = cells.is_given(LATENCY) | cells.is_given("end_to_end_latency_s")
         spoiled["impossible_duration"] = stated_latency & latency.isnull() & ~failed
@@ -114,7 +115,7 @@ class SummaryLayout(Layout):
             "trace_id": cells.trace_id(),
             "started_at": start,
             LATENCY: latency,
-            "completed": fn("ifNull", values["completed"], False) if "completed" in cells.columns else latency.notnull(),
+            "completed": fn("ifNull", completed, False),
             "outcome": self._outcome(cells, failed),
             "root_input_available": fn("coalesce", values["root_input_available"], self._has_input(cells)),
             "sample_weight": cells.weight("sample_weight"),
@@ -180,7 +181,8 @@ class SummaryLayout(Layout):
             for row in self.engine.rows(rows.filter(rows.seen, rows.at >= 0, rows.id != "").limit(1)):
                 name, (_, remedy) = list(cells.unreadable.items())[row["at"]]
                 raise TraceevalError(
-                    f"{cells.table.name}: `{name}` cannot be read, or reads two ways, in the row of {row['id'][:80]}. {remedy}"
+                    f"{cells.table.name}: `{name}` cannot be read, or reads two ways, "
+                    f"in the row of {row['id'][:80]}. {remedy}"
                 )
 
     def roots(self, days: Sequence[Day], slots: Slots, prices: PriceTable | None) -> ir.Table:
@@ -239,8 +241,8 @@ class SummaryLayout(Layout):
                         continue
                     if seen.setdefault((row["trace_id"], field), row[field]) != row[field]:
                         raise TraceevalError(
-                            f"{cells.table.name} has rows with a different {field} for the trace {row['trace_id']}. "
-                            "Keep one row per trace id."
+                            f"{cells.table.name} has rows with a different {field} "
+                            f"for the trace {row['trace_id']}. Keep one row per trace id."
                         )
                     found.setdefault(row["trace_id"], {})[f"{field}.value"] = row[field]
         return found

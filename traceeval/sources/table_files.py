@@ -47,8 +47,9 @@ class Table:
         )
         # Until a merge, such a table holds a row's older versions too.
         replaces = table.engine.rows(f"SELECT 1 FROM system.tables WHERE {about}")
-        text = f"(SELECT {', '.join(map(identifier, table.columns()))} FROM {table.path}{' FINAL' * len(replaces)})"
-        return Table(f"The table {table.name}", table.engine, table.columns(), lambda: text, table.parts)
+        columns = table.columns()
+        text = f"(SELECT {', '.join(map(identifier, columns))} FROM {table.path}{' FINAL' * len(replaces)})"
+        return Table(f"The table {table.name}", table.engine, columns, lambda: text, table.parts)
 
 
 def is_parquet(path: Path) -> bool:
@@ -77,7 +78,7 @@ def read_parquet(paths: Sequence[Path], columns: dict[str, str] | None = None) -
 
 
 def _plainly_named(path: Path) -> Path:
-    """ClickHouse would take `*`, `?`, `{}` or `::` in a name for a pattern, so such a file is read by a link."""
+    """ClickHouse takes `*`, `?`, `{}` or `::` in a name for a pattern, so such a file is read by a link."""
     path = path.resolve()
     if not re.search(r"[*?{}\ud800-\udfff]|::", str(path)):
         return path
@@ -185,6 +186,6 @@ def _rows(path: Path, header: _Header) -> Iterator[list[str]]:
                 yield row
         except csv.Error as error:
             raise TraceevalError(
-                f"{path}, line {header.lines_above + 1 + reader.line_num}: {error}. Give each row a cell for each "
-                "column, and quote a cell that holds the separator."
+                f"{path}, line {header.lines_above + 1 + reader.line_num}: {error}. "
+                "Give each row a cell for each column, and quote a cell that holds the separator."
             ) from None

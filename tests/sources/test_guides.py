@@ -1,0 +1,40 @@
+"""The commands of docs/collector.md and docs/langfuse.md, run against a server."""
+
+import json
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests import layouts, otlp
+from tests.front import PASSWORD
+from tests.sources.samples import call, root
+from traceeval.cli import main
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.mark.parametrize("page", ["collector", "langfuse"])
+def test_from_a_connection_string_to_a_verified_export(server, monkeypatch, page):
+    spans = [
+        otlp.span(n, 1, None, root(n) | call(n, gen_ai__usage__cost=n / 1000), ms=n) for n in range(1, 201)
+    ]
+    if page == "langfuse":
+        layouts.write_langfuse(server, spans, 3)
+    else:
+        layouts.write_otel(server, spans)
+    url = server.url(server.account().partition(":")[0])
+    for line in re.findall(r"^\$ (.*)", (DOCS / f"{page}.md").read_text(), re.M):
+        program, *arguments = shlex.split(line)
+        if program == "export":
+            name, _, value = arguments[0].partition("=")
+            monkeypatch.setenv(name, re.sub(r"^clickhouse://[^?]*", url, value).replace("...", PASSWORD))
+        else:
+            monkeypatch.setattr("sys.argv", [program, *map(os.path.expandvars, arguments)])
+            with pytest.raises(SystemExit) as stopped:
+                main()
+            assert not stopped.value.code, line
+    manifest = json.loads(Path("exports/slow-support-v1/manifest.json").read_text())
+    assert manifest["trace_count"] == 21
