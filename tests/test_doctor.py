@@ -1,15 +1,19 @@
 import json
 import random
+from pathlib import Path
 
 import pytest
 
-from tests import otlp
+from tests import layouts, otlp
+from tests.front import front, server  # noqa: F401
 from tests.otlp import DAY, HOUR, MIDNIGHT, NOON, hex_id, span
 from tests.rollup.rolling import snapshot
+from tests.sources.samples import needs_json_type
 from traceeval.cli import main
 from traceeval.columns import FAULTS
 from traceeval.doctor import checks, diagnose, vanishing
 from traceeval.doctor.diagnosis import advice
+from traceeval.source import connect
 
 ROOT = {"app.scenario": "support", "input.value": "Where is my order?"}
 CALL = {
@@ -242,3 +246,28 @@ def test_a_store_that_looks_sampled_is_reported(monkeypatch):
     monkeypatch.setattr("traceeval.sampler.detect.looks_sampled", lambda _: "Few are fast. List the sampler.")
     (row,) = found(sound()).itertuples()
     assert (row.finding, row.traces, row.fix) == ("looks_sampled", 10, "Few are fast. List the sampler.")
+
+
+@pytest.mark.parametrize("layout", ["Map", "JSON", 3, 4])
+def test_a_rename_is_found_on_a_server_in_each_layout(server, layout):  # noqa: F811
+    spans = days(lambda day, _: ({}, {"team.org" if day else "team.tenant": "x"}), (5, 5))
+    if layout == "JSON":
+        needs_json_type(server)
+    if isinstance(layout, int):
+        layouts.write_langfuse(server, spans, layout)
+    else:
+        layouts.write_otel(server, spans, layouts.OTEL_MAP_DDL if layout == "Map" else layouts.OTEL_JSON_DDL)
+    rows = connect(server.url()).snapshot().doctor().to_pandas()
+    assert rows.detail.tolist() == ["team.tenant is gone on 2026-06-02, likely renamed to team.org"]
+
+
+def test_a_summary_table_is_judged_by_its_columns():
+    Path("roots.csv").write_text(
+        "trace_id,started_at,scenario,end_to_end_latency_ms,total_cost_usd,outcome\n"
+        "a,2026-06-01T10:00:00Z,support,100,0.01,success\n"
+        "b,2026-06-02T10:00:00Z,,100,0.01,success\n"
+        "c,2026-06-03T10:00:00Z,support,100,,timed_out\n"
+    )
+    rows = connect("roots.csv").snapshot().doctor().to_pandas().set_index("finding")
+    expected = {"no_scenario": ["b"], "unforeseen_outcome": ["c"], "unknown_cost": ["c"]}
+    assert rows.example_trace_ids.to_dict() == expected
