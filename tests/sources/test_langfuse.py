@@ -41,7 +41,7 @@ def under_trace(each, version, **changes):
 
 @both
 def test_the_root_of_a_trace_with_one_several_or_no_top_observations(langfuse, version):
-    names = ("one", "several", "none", "event", "running")
+    names = ("one", "several", "none", "event", "running", "days long")
     metadata = {"app.scenario": "rag", "app": '{"synthetic": true}'}
     add_traces(
         langfuse, version, dict.fromkeys(names, metadata), input="asked " * 100, output="told", release="7"
@@ -52,6 +52,8 @@ def test_the_root_of_a_trace_with_one_several_or_no_top_observations(langfuse, v
         under_trace(span("several", 3, None, call(10), ms=200, status="error"), version),
         under_trace(span("several", 4, None, call(20), at=300, ms=700), version),
         under_trace(span("several", 7, at=400), version, type="EVENT", end_time=None),
+        under_trace(span("days long", 8), version),
+        under_trace(span("days long", 9, None, call(5), origin=NOON + 2 * DAY), version),
         under_trace(span("event", 5), version, type="EVENT", end_time=None),
         under_trace(span("running", 6), version, end_time=None),
     ]
@@ -61,6 +63,7 @@ def test_the_root_of_a_trace_with_one_several_or_no_top_observations(langfuse, v
     assert {name: tuple(found[hex_id(name)][column] for column in shown) for name in names} == {
         "one": ("handle", 1509, 2, 10, "success"),
         "several": ("trace", 1000, 4, 30, "success"),
+        "days long": ("trace", 172_801_000, 3, 5, "success"),
         "none": ("trace", None, 1, None, None),
         "event": ("span", None, 1, None, None),
         "running": ("span", None, 1, None, None),

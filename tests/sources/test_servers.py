@@ -15,6 +15,8 @@ from tests import layouts, otlp
 from tests.front import PASSWORD, REAL_URL
 from tests.sources.samples import export, refusal, root, roots, week
 from traceeval.engine import LimitError
+from traceeval.mapping import Mapping
+from traceeval.sampler.summaries import SUMMARY_KEY
 from traceeval.server import Server
 from traceeval.sources.locations import locate, password_in
 
@@ -151,10 +153,14 @@ def test_a_traces_spans_on_different_shards(server):
 
 def test_a_scratch_database_gives_the_same_roots_and_manifest(traces, monkeypatch):
     url = traces.url(traces.account(readonly=0))
-    expected = roots(url), export(url, "local")
+
+    def answers(out):
+        return roots(url), te.connect(url).snapshot().tails().to_pandas().to_csv(), export(url, out)
+
+    expected = answers("local")
     monkeypatch.setenv("TRACEEVAL_CACHE", "other-cache")
     Path("traceeval.yml").write_text(f"scratch: {traces.name}")
-    assert (roots(url), export(url, "scratch")) == expected
+    assert answers("scratch") == expected
     assert isinstance(te.connect(url).snapshot().engine, Server)
     assert not list(Path("other-cache").rglob("*.parquet"))
     assert "may create tables" in refusal(traces.url())
@@ -170,6 +176,16 @@ def test_a_limit_on_result_rows_leads_to_smaller_batches(server, mode):
     assert len(list(Path(".traceeval").rglob("*.parquet"))) == 2
 
 
+def test_every_dialect_at_once_fits_the_default_query_size(server):
+    mapping = Mapping()
+    attributes = dict.fromkeys(mapping.value_keys() | mapping.input_keys(), "1")
+    attributes.pop(SUMMARY_KEY)
+    layouts.write_otel(
+        server, [otlp.span(1, 1, None, attributes, resource=attributes, events=[("e", attributes)])]
+    )
+    assert [row["scenario"] for row in roots(server.url()).values()] == ["1"]
+
+
 MANY = "SELECT number FROM system.numbers LIMIT 1000000"
 SLOW = "SELECT sum(sipHash64(number)) FROM system.numbers"
 
@@ -179,7 +195,7 @@ SLOW = "SELECT sum(sipHash64(number)) FROM system.numbers"
     [
         (
             {"max_memory_usage": 50 * 2**20},
-            "SELECT uniqExact(number) FROM (SELECT * FROM system.numbers LIMIT 1e8)",
+            "SELECT uniqExact(number % 50000000) FROM system.numbers",
         ),
         ({"max_result_bytes": 10**6}, MANY),
         ({"max_result_rows": 5000, "result_overflow_mode": "break"}, MANY),
@@ -232,7 +248,8 @@ def test_an_error_is_known_also_when_late_or_long(front, fault):
         server.rows("SELECT 42")
 
 
-def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(front, traces):
+def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(front, traces, monkeypatch):
+    monkeypatch.setattr("traceeval.refresh.BATCH_SPANS", 1)  # as if each day were a large one
     url = traces.url()
     front.fail(ROLL_UP, "unavailable", skip=2, times=100)
     assert "dropped the connection" in refusal(url)

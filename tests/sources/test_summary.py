@@ -151,6 +151,7 @@ def test_a_file_as_a_spreadsheet_saves_it():
         ((HEADER, "a,2026-02-30,1,1"), "`started_at` cannot be read"),
         ((HEADER, 'a,2026-06-01,"8,000",1'), "`latency_ms` cannot be read"),
         ((HEADER.replace(",", ";"), "a;2026-06-01;8.000;1"), "`latency_ms` cannot be read"),
+        ((HEADER, "a,2026-06-01,1,２"), "`cost_usd` cannot be read"),
         ((HEADER, "a,2026-06-01,1,€2"), "`cost_usd` cannot be read"),
         ((f"{HEADER},synthetic", f"{ROW},maybe"), "`synthetic` cannot be read"),
         ((HEADER, ROW, "a,2026-06-03,1,1"), "disagree about 1 of its traces, such as a"),
@@ -191,7 +192,9 @@ def test_payloads_in_a_file_beside_the_summary():
 
 
 def test_a_replacing_table_gives_its_newest_rows_and_takes_payloads_from_a_file(server):
-    columns = "trace_id String, started_at DateTime64(3), ended_at DateTime64(3), deleted_user_data Bool"
+    columns = (
+        "trace_id FixedString(32), started_at DateTime64(3), ended_at DateTime64(3), deleted_user_data Bool"
+    )
     server.run(f"CREATE TABLE {server.table('t')} ({columns}) ENGINE = ReplacingMergeTree ORDER BY trace_id")
     server.run(f"SYSTEM STOP MERGES {server.table('t')}")
     row = {"trace_id": "a", "started_at": "2026-06-01T23:59:59Z", "ended_at": "2026-06-02T00:00:01.5Z"}

@@ -27,7 +27,7 @@ from traceeval.clickhouse import (
 from traceeval.errors import TraceevalError
 from traceeval.layers import project
 from traceeval.settings import Settings
-from traceeval.sources.base import Part, Scan, StoredTable
+from traceeval.sources.base import Day, Part, Scan, StoredTable
 from traceeval.sources.langfuse_rows import EVENT, OBSERVATION, ROW, SCORE, TRACE, tables_beside
 from traceeval.sources.span_layout import SpanLayout
 from traceeval.spans import BAG, KeysInUse, parse_flag
@@ -73,6 +73,12 @@ class LangfuseLayout(SpanLayout):
         # Traces are read whole, so no day has to reach further for a long one.
         query = f"(SELECT start_ns, toInt64(0) AS duration_ns FROM ({self._starts(scan)}))"
         return table_expression(query, {"start_ns": "int64", "duration_ns": "int64"}, self.engine)
+
+    def days(self, window: Scan) -> list[Day]:
+        days = super().days(window)
+        # Without counts each day gets its own query. One for several would cut each trace to its day's scan.
+        self.span_counts.clear()
+        return days
 
     def keys_in_use(self, scan: Scan) -> KeysInUse:
         span, resource = {SCORE_KEY}, set[str]()

@@ -36,12 +36,12 @@ TELLING_COLUMNS = {
     "scores": {"trace_id", "id", "timestamp", "value", "data_type"},
 }
 _TRACE_KEYS = {
-    "langfuse.environment": "environment",
     "langfuse.release": "release",
     "langfuse.version": "version",
     "user.id": "user_id",
     "session.id": "session_id",
 }
+_ENVIRONMENT = "langfuse.environment"
 _PROBE_BYTES = max(map(len, BLANKS)) + 1
 _NO_BAG = "CAST(map(), 'Map(String, String)')"
 # An OpenTelemetry span's own attributes are kept under these names in the metadata.
@@ -110,7 +110,7 @@ class Rows:
             span=frozenset(
                 {name.removeprefix(_SPAN) for name in found - resource} | self._attributes().keys()
             ),
-            resource=frozenset(name.removeprefix(_RESOURCE) for name in resource),
+            resource=frozenset({name.removeprefix(_RESOURCE) for name in resource} | {_ENVIRONMENT}),
         )
 
     def select(self, chosen: str, keys: KeysInUse, cut: frozenset[str], content: bool) -> str:
@@ -177,7 +177,10 @@ class Rows:
             "service": from_metadata(f"{_RESOURCE}service.name", "service_name"),
             "scope": from_metadata("scope.name", "scope_name"),
             "attributes": _bag(pairs, None) if content else _bag(pairs, keys.span, cut),
-            "resource": _bag(of_resource, keys.resource),
+            "resource": _bag(
+                f"arrayPushBack({of_resource}, ('{_ENVIRONMENT}', {self._text('environment')}))",
+                keys.resource,
+            ),
         }
         if self.role == "traces":
             return values | {
@@ -220,6 +223,8 @@ class Rows:
     def _attributes(self) -> dict[str, str]:
         """The SDK's key for each column."""
         found = {key: self._text(column) for key, column in _TRACE_KEYS.items() if column in self.columns}
+        # "default" is what Langfuse writes for none, so it goes after the resource's own keys.
+        found[_ENVIRONMENT] = f"if({self._text('environment')} = 'default', '', {self._text('environment')})"
         if "tags" in self.columns:
             found["langfuse.trace.tags"] = "if(empty(tags), '', toJSONString(tags))"
         if self.role == "traces":

@@ -149,24 +149,23 @@ class SummaryLayout(Layout):
         self._refuse_unreadable(scan)
         rows = self._rows(scan)
         text = fn("toString", fn("tuple", *(rows[name] for name in rows.columns if name != "calls")))
-        rows = rows.select("trace_id", digest=fn("cityHash64", text, type="uint64"))
+        day = fn("toInt64", fn("toDate32", rows.started_at), type="int64") * DAY_NS
+        rows = rows.select("trace_id", day=day, digest=fn("cityHash64", text, type="uint64"))
         traces = rows.group_by("trace_id").aggregate(
-            differs=agg("min", rows.digest) != agg("max", rows.digest)
+            first_day=agg("min", rows.day), differs=agg("min", rows.digest) != agg("max", rows.digest)
         )
-        traces = traces.filter(traces.differs)
-        (found,) = self.engine.rows(
-            traces.aggregate(traces=traces.count(), example=agg("min", traces.trace_id))
-        )
-        if found["traces"]:
-            raise TraceevalError(
-                f"{self.name} has rows that disagree about {found['traces']:,} of its traces, such as "
-                f"{found['example']}. Keep one row per trace id."
+        days = self.engine.rows(
+            traces.group_by("first_day").aggregate(
+                conflicts=agg("count", type="int64", where=traces.differs),
+                example=agg("min", traces.trace_id, where=traces.differs),
             )
-        rows = self._rows(scan)
-        starts = rows.select(
-            day=fn("toInt64", fn("toDate32", rows.started_at), type="int64") * DAY_NS
-        ).distinct()
-        return [Day(day, day, day + DAY_NS) for day in sorted(row["day"] for row in self.engine.rows(starts))]
+        )
+        if conflicts := sum(day["conflicts"] for day in days):
+            raise TraceevalError(
+                f"{self.name} has rows that disagree about {conflicts:,} of its traces, such as "
+                f"{min(day['example'] for day in days if day['conflicts'])}. Keep one row per trace id."
+            )
+        return [Day(start, start, start + DAY_NS) for start in sorted(day["first_day"] for day in days)]
 
     def _refuse_unreadable(self, scan: Scan) -> None:
         for cells, values in zip(self.tables, self._values, strict=True):

@@ -112,7 +112,9 @@ class Cells:
         return cast(fn("ifNull", text, ""), "!string")
 
     def _trimmed(self, field: str) -> ir.StringValue:
-        return fn("replaceRegexpAll", fn("toValidUTF8", self.raw(field)), r"^[\s\x{a0}]+|[\s\x{a0}]+$", "")
+        return fn(
+            "replaceRegexpAll", fn("toValidUTF8", self.raw(field)), r"^[\s\x{a0}]+|[\s\x{a0}\x00]+$", ""
+        )
 
     def _value(self, field: str) -> ir.StringValue:
         if "String" not in self._type(field):
@@ -166,7 +168,7 @@ class Cells:
             _matches(text, _GROUPED), fn("replaceAll", text, ",", ""), fn("replaceOne", text, ",", ".")
         )
         # An amount that is a word is an unknown cost; any other cell that is no number is a mistake.
-        is_word = ~_matches(text, r"\d") if field.endswith("_usd") else text == ""
+        is_word = ~_matches(text, r"\pN") if field.endswith("_usd") else text == ""
         remedy = "Write plain numbers such as 1234.5, with no unit or thousands separator."
         self._checked(field, is_doubtful | ~(is_word | _matches(plain, _NUMBER)), remedy)
         return plain
