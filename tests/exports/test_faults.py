@@ -14,7 +14,7 @@ import traceeval as te
 from tests.exports import traces
 from tests.exports.traces import all_text, contract, leaks
 from tests.front import PASSWORD, front, server  # noqa: F401
-from tests.layouts import OTEL_MAP_DDL
+from tests.layouts import write_otel
 from traceeval.errors import TraceevalError
 from traceeval.exports import fetching, staging
 
@@ -95,8 +95,7 @@ def test_a_disk_that_refuses_the_last_flush_leaves_nothing(source, monkeypatch):
 
 
 def test_a_connection_lost_while_content_streams(front, whole, home, monkeypatch):  # noqa: F811
-    front.run(OTEL_MAP_DDL.format(table=front.table("otel_traces")))
-    front.insert("otel_traces", map(traces.table_row, traces.varied()))
+    write_otel(front, traces.varied())
     monkeypatch.setattr("traceeval.sources.span_layout.IDS_PER_QUERY", 12)
     source = te.connect(front.url(), config=home / "traceeval.yml")
     for how in ("drop", "cut", "short"):

@@ -97,7 +97,7 @@ def test_masked_labels_stay_different_in_strata_and_quotas(source):
 
 def test_a_contract_that_names_a_person_is_pointed_out(source):
     export = te.export(contract(where={"scenario": f"for {EMAIL}"}), source, "out")
-    assert "rules on scenario" in repr(export)
+    assert "Leave that file out" in repr(export)
     Path("out/contract.yml").unlink()
     assert leaks(all_text(export.path)) == []
 

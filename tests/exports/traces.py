@@ -1,7 +1,6 @@
 """The traces and contracts that the export tests share."""
 
 import json
-from datetime import UTC, datetime
 
 import pyarrow.parquet as pq
 
@@ -129,27 +128,6 @@ def all_text(folder):
 
 def leaks(text):
     return [value for value in PLANTED if value.lower() in text.lower()]
-
-
-def table_row(each):
-    """A span as a row of `otel_traces`."""
-    seconds, nanoseconds = divmod(each.start_ns, 10**9)
-    return {
-        "Timestamp": f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{nanoseconds:09d}Z",
-        "TraceId": each.trace_id,
-        "SpanId": each.span_id,
-        "ParentSpanId": each.parent_id,
-        "SpanName": each.name,
-        "SpanKind": each.kind.title(),
-        "ServiceName": each.resource["service.name"],
-        "ResourceAttributes": each.resource,
-        "SpanAttributes": as_stored(each.attributes),
-        "Duration": each.duration_ns,
-        "StatusCode": each.status.title(),
-        "Events.Timestamp": ["2026-06-01T00:00:00Z"] * len(each.events),
-        "Events.Name": [name for name, _ in each.events],
-        "Events.Attributes": [as_stored(bag) for _, bag in each.events],
-    }
 
 
 def as_stored(attributes):

@@ -79,7 +79,7 @@ def refill(
 def diff(
     a: SideArgument,
     b: SideArgument,
-    source: Annotated[str | None, typer.Option(help="The traces to apply a contract to.")] = None,
+    source: SourceOption = None,
     form: FormatOption = Format.table,
     contracts: ContractsOption = Path("contracts"),
     config: ConfigOption = None,
@@ -88,7 +88,7 @@ def diff(
     from traceeval import exports
     from traceeval.source import connect
 
-    traces = None if source is None else connect(source, config=config)
+    traces = connect(source, config=config) if source or config else None
     show(exports.diff(a, b, traces, contracts=contracts), form)
 
 

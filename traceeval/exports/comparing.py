@@ -1,5 +1,6 @@
 """`diff`: how two exports or contracts differ, by rule, stratum and trace."""
 
+import os
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
@@ -16,6 +17,7 @@ from traceeval.exports.changes import Side, trace_changes
 from traceeval.exports.folder import Export
 from traceeval.exports.manifest import by_stratum
 from traceeval.exports.verifying import stored_side
+from traceeval.settings import load_settings
 from traceeval.source import connect
 
 Compared = Export | Contract | str | Path
@@ -48,7 +50,7 @@ class _Opened(NamedTuple):
 
 
 def diff(a: Compared, b: Compared, source: SourceLike = None, *, contracts: str | Path | None = None) -> Diff:
-    """Each side is an export or a contract. Without `source`, a contract is compared by its rules alone."""
+    """Each side is an export or a contract. With no source, a contract is compared by its rules alone."""
     old, new = (_open(each, source, contracts) for each in (a, b))
     lines = list(_differing("rule", _rules(old.contract), _rules(new.contract)))
     title = f"a: {old.contract.selection_id}, b: {new.contract.selection_id}"
@@ -75,7 +77,7 @@ def _open(given: Compared, source: SourceLike, contracts: str | Path | None) -> 
         export = Export(given)
         return _Opened(export.contract, stored_side(export), export.manifest)
     recipe = Recipe.of(given, contracts)
-    if source is None:
+    if source is None and not (os.environ.get("TRACEEVAL_SOURCE") or load_settings().source):
         return _Opened(recipe.contract)
     snapshot = snapshot_for(recipe.contract, connect(source), recipe.folders)
     plan = Plan.of(recipe, Selection(recipe.contract, snapshot))

@@ -92,7 +92,7 @@ class ContentReader:
 
         content.tool_calls = self._tool_calls(spans) or self._requested_tools(answering)
         content.retrieved_context = self._documents(spans)
-        if root and root.status == "error":
+        if root and (root.status == "error" or self.text(root, "error_type")):
             failed = [root, *(span for span in reversed(spans) if span.status == "error")]
             content.error_message = next(filter(None, map(_error, failed)), None)
         return content
@@ -179,6 +179,9 @@ class ContentReader:
         calls: list[dict[str, Any]] = []
         by_span: dict[str, dict[str, Any]] = {}
         tools = [span for span in spans if span.role == "tool"]
+        tool_ids = {span.span_id for span in tools}
+        # A clock of whole milliseconds can give an inner span its parent's times.
+        tools.sort(key=lambda span: (span.start_ns, -span.duration_ns, span.parent_id in tool_ids))
         for span in tools:
             flag = (self.text(span, "tool_failed") or "").strip().lower()
             failed = span.status == "error" or flag in ("true", "1", "error")
@@ -198,6 +201,7 @@ class ContentReader:
             if outer and _same_call(outer, call):
                 # Two instrumentations told one call; the inner one only fills in what the outer lacks.
                 outer |= {name: value for name, value in call.items() if outer[name] is None}
+                outer["failed"] |= failed
                 by_span[span.span_id] = outer
                 del by_span[span.parent_id]
             else:

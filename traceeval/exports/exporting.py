@@ -168,9 +168,12 @@ def _contract_notes(plan: Plan, selection: Selection) -> list[str]:
     ]
     named = [rule for rule in contract.rules.all_rules() if rule.operator == "in"]
     values = [(rule.column, value) for rule in named for value in rule.value if isinstance(value, str)]
-    if columns := sorted({column for column, value in values if plan.labels.mask(column, value) != value}):
+    quotas = contract.sampling.labelled_quotas() if contract.sampling else {}
+    if any(plan.labels.mask(column, value) != value for column, value in values) or any(
+        plan.labels.stratum(label) != label for label in quotas
+    ):
         notes.append(
-            f"contract.yml is kept as written, and its rules on {', '.join(columns)} name values that are "
-            "masked elsewhere. Leave that file out when you pass the export on."
+            "contract.yml is kept as written, and its rules or quotas name values that are masked elsewhere. "
+            "Leave that file out when you pass the export on."
         )
     return notes
