@@ -165,8 +165,15 @@ class Contract(Document):
 def load_contract(path: str | Path) -> Contract:
     """Read and validate a contract. One that was edited after it was published is refused."""
     path = Path(path)
-    contract = documents.load(Contract, path)
-    versions.refuse_edited(path, path.parent)
+    written = documents.read_yaml(path)
+    contract = documents.validate(Contract, written, str(path))
+    try:
+        digest = documents.content_sha256(
+            written
+        )  # spares a second reading, which is slow with much evidence
+    except TypeError:
+        digest = None
+    versions.refuse_edited(path, path.parent, digest)
     return contract
 
 

@@ -30,7 +30,7 @@ section p {{ color: #5f6368; font-size: 13px }}
 table {{ border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }}
 th, td {{ padding: .25rem .7rem; border-bottom: 1px solid #e6e6e6; vertical-align: top }}
 img {{ display: block; max-width: 100%; margin: 1rem 0 }}
-pre {{ background: #f5f6f7; padding: .8rem; overflow-x: auto; font-size: 13px }}
+pre {{ background: #f5f6f7; padding: .8rem; white-space: pre-wrap; font-size: 13px }}
 </style></head><body>
 {body}
 </body></html>

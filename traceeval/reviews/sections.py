@@ -49,9 +49,10 @@ def thresholds(contract: Contract, evidence: Evidence, has_source: bool) -> Iter
             yield Picture(*_PICTURES[metric], evidence.chart(metric))
     else:
         yield "No source was given, so the distributions are not drawn."
-    if evidence.entries:
-        yield f"{evidence.daily.title}:"
-        yield evidence.daily
+    if any(len(entry.get("daily", ())) > 1 for entry in evidence.entries):
+        daily = evidence.daily
+        yield f"{daily.title}:"
+        yield daily
 
 
 def rules(contract: Contract) -> Iterator[Block]:

@@ -53,7 +53,7 @@ def review(
                 f"{made.path} is an export of another contract. Give that one, or leave it out."
             )
         verification = exports.verify(made.path, traces if export else None, contracts=folder)
-        evidence = Evidence(loaded, traces and as_recorded(made, traces))
+        evidence = Evidence(loaded, as_recorded(made, traces) if traces else None)
         unsaved = made.path / CONTRACT if export else folder / f"{loaded.selection_id}.yml"
         path = unsaved if isinstance(contract, Contract) else Path(contract)
         arguments = ["--source", traces.location.name] if traces else []

@@ -39,7 +39,7 @@ def run_notebook(
         start = [*python_module("ipykernel"), "-f", "{connection_file}"]
         kernel = {"argv": start, "display_name": "Python 3", "language": "python"}
         write_text(Path(scratch, "kernels/python3/kernel.json"), json.dumps(kernel))
-        options = ["-f", given, "--no-progress-bar", "--no-request-save-on-cell-execute"]
+        options = ["-f", str(given), "--no-progress-bar", "--no-request-save-on-cell-execute"]
         process = subprocess.run(
             [*python_module("papermill"), NOTEBOOKS / f"{name}.ipynb", result, *options],
             cwd=cwd,
