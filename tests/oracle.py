@@ -355,7 +355,7 @@ def call_like(span):
 
 def tokens(span):
     counts = {column: span.attributes[key] for column, key in TOKENS.items() if key in span.attributes}
-    return counts if any(counts.values()) else {}
+    return counts if counts.get("input_tokens") or counts.get("output_tokens") else {}
 
 
 def declared(span):

@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 
 import pytest
@@ -38,4 +39,17 @@ def test_random_span_trees_give_the_oracles_roots(seed, priced, indexes_by_array
     spans = trees.traces(seed, 3000)
     found = roll(spans, prices=trees.PRICE_TABLE if priced else None)
     if report := differences(spans, found, oracle.roots(spans, trees.PRICES if priced else None)):
+        pytest.fail(report, pytrace=False)
+
+
+@pytest.mark.parametrize(("seed", "share"), [(4, 0), (5, 0.3), (6, 0.5), (7, 0.7)])
+def test_so_do_trees_that_use_only_some_keys(seed, share):
+    """The query leaves out the rules for keys that no span has, so each set of keys is another query."""
+    spans = trees.traces(seed, 400)
+    rng = random.Random(seed)
+    used = {key for key in sorted({key for span in spans for key in span.attributes}) if rng.random() < share}
+    for span in spans:
+        span.attributes = {key: value for key, value in span.attributes.items() if key in used}
+    found = roll(spans, prices=trees.PRICE_TABLE if seed % 2 else None)
+    if report := differences(spans, found, oracle.roots(spans, trees.PRICES if seed % 2 else None)):
         pytest.fail(report, pytrace=False)
