@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import ibis.expr.operations as ops
 import ibis.expr.types as ir
@@ -19,7 +19,9 @@ from traceeval.metrics import COST, KNOWN_PARTS
 if TYPE_CHECKING:
     from traceeval.snapshot import Snapshot
 
-Filter = Mapping[str, Any] | Where | Deferred | ir.BooleanValue | Callable[[ir.Table], ir.BooleanValue] | None
+Filter: TypeAlias = (
+    Mapping[str, Any] | Where | Deferred | ir.BooleanValue | Callable[[ir.Table], ir.BooleanValue] | None
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Population:
     ) -> pd.DataFrame:
         """A row per group, in no order. `keys` are further values to group by."""
         named = self.groups(by)
-        # Numbered in SQL, where an alias such as `scenario` would hide the column from other expressions.
+        # Numbered in SQL, where an alias such as `scenario` would hide the column of that name.
         groups = {f"key{n}": value.op() for n, value in enumerate([*named.values(), *keys.values()])}
         sums = {f"total{n}": value.op() for n, value in enumerate(totals.values())}
         engine = self.snapshot.engine
@@ -65,7 +67,7 @@ class Population:
         return found.rename_columns([*named, *keys, *totals]).to_pandas(integer_object_nulls=True)
 
     def narrowed(self, where: Filter) -> "Population":
-        """The traces that also pass a filter: a contract's `where` rules, or an ibis predicate on the roots."""
+        """The traces that also pass a filter: a contract's `where` rules, or an ibis test on the roots."""
         if where is None:
             return self
         if isinstance(where, Mapping):

@@ -150,10 +150,11 @@ class Snapshot:
 
     def trace(self, trace_id: str | None = None, **traces: Any) -> Trace:
         """One trace's spans, with masked content. With no id, the slowest trace that passes `where`."""
-        return Trace(self.population(**{"all_traces": trace_id is not None} | traces), trace_id)
+        traces.setdefault("all_traces", trace_id is not None)
+        return Trace(self.population(**traces), trace_id)
 
     def pick(self, name: str, scenario: Columns = None, metric: str = LATENCY, **options: Any) -> "Picker":
-        """A threshold to drag in a notebook; then see its `.value` and `.contract()`. `options` are `derive`'s."""
+        """A threshold to drag; then see its `.value` and `.contract()`. `options` are those of `derive`."""
         from traceeval.charts.picker import Picker
 
         return Picker(self, name, scenario, metric, **options)

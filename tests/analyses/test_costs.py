@@ -55,7 +55,7 @@ def test_spend_by_group_model_and_state_agree(week):
         "estimated": Decimal("0.25"),
         "unknown": None,
     }
-    assert "unknown for 1 traces and partly known for 1" in repr(costs.by_model())
+    assert "unknown cost: 1; partly known: 1" in repr(costs.by_model())
 
 
 def test_cost_states_leave_a_part_out_everywhere(week):
@@ -95,6 +95,10 @@ def test_agrees_with_plain_arithmetic_and_a_weight_is_a_repeat(traces, as_weight
             )
             assert row.mean_usd == pytest.approx(float(total / len(known)))
             assert math.isnan(row.retry_share)
+
+
+def test_traces_with_no_cost_are_not_called_absent():
+    assert "Traces of unknown cost: 1" in repr(snapshot_of([root()]).costs().by_model())
 
 
 def test_a_total_with_no_calls_is_not_attributed():

@@ -68,8 +68,9 @@ class Breakdown(Answer):
         )
         self.tail = level_name(level)
         notes = [
-            f"Mean time of traces at or above their group's {self.tail}, beside those at or below its median.",
-            "Retry time is inside model time, and parts may overlap. A part that a trace does not report is not zero.",
+            f"Mean time of traces at or above their group's {self.tail}, and at or below its median.",
+            "Retry time is inside model time, and parts may overlap. "
+            "A mean is of the traces that report the part.",
             *cuts.notes,
         ]
         super().__init__("Time in the tail", population, by, table, notes)

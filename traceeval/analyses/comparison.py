@@ -152,7 +152,8 @@ def _two_values(on: str, present: set[str], asked: Sequence[Any]) -> list[str]:
     if names[0] == names[1] or not present.issuperset(names):
         listed = ", ".join(map(format_cell, mask_texts(ordered[:10]))) + ", …" * (len(ordered) > 10)
         raise TraceevalError(
-            f"`baseline` and `candidate` must be two different values of {on}. These traces have {listed or 'none'}."
+            f"`baseline` and `candidate` must be two different values of {on}. "
+            f"These traces have {listed or 'none'}."
         )
     return [str(name) for name in names]
 
@@ -185,7 +186,8 @@ def _mix_notes(mix: Result, metrics: list[str], keys: list[tuple[Any, ...]], sid
     if not moved >= NOTABLE_SHIFT:
         return []
     notes = [
-        f"The mix shifted: {percent(moved)} of the traffic moved between groups. Read the rows, not pooled figures."
+        f"The mix shifted: {percent(moved)} of the traffic moved between groups. "
+        "Read the rows, not pooled figures."
     ]
     for metric in metrics:
         means = np.array(

@@ -81,12 +81,12 @@ class Costs(Answer):
         sums: dict[tuple[Any, ...], dict[str | None, list[Any]]] = {}
         attributed: dict[tuple[Any, ...], Decimal] = {}
         for key, call in zip(keys_of(self._calls, self.by), self._calls.to_dict("records"), strict=True):
-            line = sums.setdefault(key, {}).setdefault(call[column] or None, [0, 0, None])
+            line = sums.setdefault(key, {}).setdefault(call[f"call_{column}"] or None, [0, 0, None])
             line[0] += call["calls"]
-            line[1] += call["calls"] * (call["state"] == "unknown")
+            line[1] += call["calls"] * (call["call_state"] == "unknown")
             if (spent := _money(call["spend"])) is not None:
                 line[2] = (line[2] or ZERO) + spent
-                place = (*key, "billed" if call["billed"] else "estimated")
+                place = (*key, "billed" if call["call_billed"] else "estimated")
                 attributed[place] = attributed.get(place, ZERO) + spent
 
         lines = []
@@ -106,7 +106,9 @@ class Costs(Answer):
             lines, columns=[*self.by, column, "calls", "calls_unknown", "spend_usd", "share"]
         )
         table["share"] = ratio(table.spend_usd, table.share)
-        return Answer("Spend", self.population, [*self.by, column], table, self.notes)
+        split = Answer("Spend", self.population, [*self.by, column], table, [])
+        split.notes = list(self.notes)
+        return split
 
     @cached_property
     def _calls(self) -> pd.DataFrame:
@@ -121,13 +123,14 @@ class Costs(Answer):
                 fn("ifNull", total <= rows[f"{part}_cost_usd"], False) if part in self.parts else const(False)
             )
 
+        zipped: ir.ArrayValue = arrays.zipped(**fields)
         keys = {f"key{n}": value for n, value in enumerate(population.groups(self.by).values())}
         calls = project(
             rows,
             **keys,
             **{part: fits(part) for part in KNOWN_PARTS},
             weight=population.weight,
-            call=fn("arrayJoin", (each := arrays.zipped(**fields)), type=each.type().value_type),
+            call=fn("arrayJoin", zipped, type=zipped.type().value_type),
         )
         counted = when(when(calls.call.billed, calls.billed, calls.estimated), calls.call.cost_usd, None)
         groups = {name: calls[name] for name in keys}
@@ -138,7 +141,7 @@ class Costs(Answer):
         )
         engine = population.snapshot.engine
         found = engine.arrow(engine.to_sql(query.to_expr()))
-        names = [*self.by, "model", "state", "billed", *totals]
+        names = [*self.by, "call_model", "call_state", "call_billed", *totals]
         return found.rename_columns(names).to_pandas(integer_object_nulls=True)
 
 
@@ -200,4 +203,4 @@ def _costliest_percent(population: Population) -> ir.Value:
 def _unknown_note(partial: int, unknown: int) -> str:
     if not partial and not unknown:
         return "Every trace's cost is known."
-    return f"Spend is a lower bound: cost is unknown for {unknown:,} traces and partly known for {partial:,}."
+    return f"Spend is a lower bound. Traces of unknown cost: {unknown:,}; partly known: {partial:,}."

@@ -48,7 +48,7 @@ class Cuts:
     def aggregate(
         self, totals: Mapping[str, ir.Scalar], **tests: ir.BooleanValue
     ) -> Callable[..., pd.DataFrame]:
-        """Gives, for the names of any tests, the totals of the traces that pass them, in the order of `groups`."""
+        """A function from names of tests to the totals of the traces that pass, in the order of `groups`."""
         passed = {f"is {name}": fn("ifNull", test, False) for name, test in tests.items()}
         found = self.population.aggregate(self.by, totals, **passed)
         order = {tuple(group.keys.values()): place for place, group in enumerate(self.groups)}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from traceeval.clickhouse import MONEY, agg, const, fn
+from traceeval.clickhouse import MONEY, agg, const, fn, sql
 from traceeval.metrics import Columns
 from traceeval.population import Population
 
@@ -22,7 +22,7 @@ def histogram(
 ) -> pd.DataFrame:
     """A row per group and occupied bin, from the highest bin down. Traces with no value are left out.
 
-    `edge` is the bin's lower end and `least` its lowest value, in whole units of `scale`. `cuts` are further edges.
+    `edge` is the bin's lower end and `least` its lowest value, both times `scale`. `cuts` are further edges.
     """
     value, weight = population.metric(metric), population.weight
     scale = 10**MONEY.scale if value.type().is_decimal() else 1
@@ -31,7 +31,7 @@ def histogram(
         capped = units if population.narrow_money else fn("least", units, const(Decimal(GRID[-1]) / scale))
         units = fn("reinterpretAsInt64", capped, type="int64")
     edges = sorted({*GRID, *(min(math.ceil(cut * scale), GRID[-1]) for cut in cuts)})
-    edge = fn("roundDown", units, fn("CAST", edges, "Array(Int64)"))
+    edge = fn("roundDown", units, sql(f"CAST({edges}, 'Array(Int64)')", "array<int64>"))
     totals = {"n": agg("count", type="int64"), "least": agg("min", units), **sums}
     if population.weighted:
         totals |= {"weight": agg("sum", weight), "squares": agg("sum", weight * weight)}

@@ -12,7 +12,7 @@ from traceeval.population import Population
 
 
 class Answer(Result):
-    """A table about the groups of a population. Columns that end in `share` are fractions, shown as percent."""
+    """A table about the groups of a population. A `share` column is a fraction, shown as percent."""
 
     def __init__(
         self, subject: str, population: Population, by: Columns, rows: pd.DataFrame, notes: Iterable[str]

@@ -61,7 +61,7 @@ class Tails(Answer):
         return table
 
     def chart(self, metric: str | None = None, threshold: Any = None) -> "Chart":
-        """The tail curve, or for cost its distribution. `threshold` is a value, a dict by group, or a contract."""
+        """The tail curve; for cost, its distribution. `threshold`: a value, a dict by group or a contract."""
         from traceeval.charts.tails import tails_chart
 
         return tails_chart(self, metric, threshold)

@@ -173,4 +173,4 @@ def _differences(root: dict[str, Any], shown: int) -> Iterator[str]:
     elif root["span_count"] not in (None, shown):
         yield f"The snapshot counted {root['span_count']:,} spans, and the source now has {shown:,}."
     if shown and root["cost"] and root["cost"] != sum(call["cost_usd"] or 0 for call in root["calls"]):
-        yield "The trace's cost is not the sum of these calls: a total on the root, or `cost_states`, decides it."
+        yield "The cost is not the sum of these calls: a total on the root, or `cost_states`, decides it."

@@ -6,7 +6,7 @@ import pandas as pd
 
 from traceeval.analyses.breakdown import PARTS
 from traceeval.charts import parts
-from traceeval.charts.drawing import GREY, MUTED, RED, Chart, themed
+from traceeval.charts.drawing import GREY, MUTED, RED, Chart, Spec, themed
 from traceeval.charts.parts import Groups, layer, number, word
 from traceeval.metrics import LATENCY
 
@@ -35,7 +35,7 @@ def breakdown_chart(breakdown: "Breakdown") -> Chart:
         *(("name", "Group"), ("part", "Part"), ("traces", "Traces")),
         *(parts.tip("mean", "Mean", LATENCY), ("n", "Reported by", ",")),
     )
-    shared = {
+    shared: Spec = {
         "x": number("mean", "Mean time", axis=parts.axis(LATENCY, tickCount=4), stack=None),
         "y": word("part", scale={"domain": reported}, axis={"ticks": False, "domain": False}),
         "yOffset": word("traces", scale={"domain": list(sets.values())}),
@@ -48,4 +48,5 @@ def breakdown_chart(breakdown: "Breakdown") -> Chart:
         layer("text", parts.BESIDE | {"fontSize": 10, "color": MUTED}, text=word("label"), **shared),
     ]
     view = parts.panels(rows, layers, rows.g.nunique(), own="x", height=28 * len(reported))
-    return themed(view, breakdown.title, breakdown.notes + groups.notes, groups.names)
+    notes = breakdown.notes + groups.notes + ["No trace reports the time of any part."] * (len(reported) == 1)
+    return themed(view, breakdown.title, notes, groups.names)

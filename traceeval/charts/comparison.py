@@ -1,8 +1,7 @@
 """The change in each group, with its interval."""
 
+import math
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from traceeval.analyses.comparison import HIGHER, LOWER, TOO_FEW, UNCLEAR
 from traceeval.analyses.tables import interval_text, keys_of, percent
@@ -15,6 +14,12 @@ if TYPE_CHECKING:
 
 MAX_POINTS = 800
 COLOURS = {HIGHER: RED, LOWER: BLUE, UNCLEAR: MUTED, TOO_FEW: GREY}
+# By the ratio of the axis's ends. Halving and doubling lie equally far from no change.
+TICKS = {
+    5: (0.5, 0.75, 1, 1.5, 2),
+    40: (0.1, 0.25, 0.5, 1, 2, 4, 11),
+    math.inf: (0.01, 0.1, 1, 11, 101, 1001),
+}
 SHAPES = ["triangle-right", "triangle-left", "circle", "diamond"]
 
 
@@ -33,25 +38,28 @@ def comparison_chart(comparison: "Comparison") -> Chart:
         panel=[places.get(key, -1) for key in keys_of(shown, ["metric", "quantile"])],
         change=shown.relative.round(4),
         interval=[
-            interval_text(*ends, lambda end: percent(end, "+"))
-            for ends in shown[["relative_low", "relative_high"]].to_numpy()
+            interval_text(low, high, lambda end: percent(end, "+"))
+            for low, high in shown[["relative_low", "relative_high"]].to_numpy()
         ],
     )
     # One wide interval must not flatten the rest, so the axis follows the changes and intervals run off it.
-    low, high = (
-        min(-0.25, 1.2 * np.nan_to_num(rows.change).min()),
-        max(0.25, 1.2 * np.nan_to_num(rows.change).max()),
-    )
-    low, high = max(min(low, -high / 2), -1), max(high, -low)
-    rows["low"] = shown.relative_low.fillna(low).clip(low, high).round(4)
-    rows["high"] = shown.relative_high.fillna(high).clip(low, high).round(4)
+    factors = (1 + shown.relative.dropna()).clip(lower=0.01)
+    low, high = min([0.6, *factors / 1.25]), max([1.7, *factors * 1.25])
+    rows["factor"] = factors.round(4)
+    rows["low"] = (1 + shown.relative_low).fillna(low).clip(low, high).round(4)
+    rows["high"] = (1 + shown.relative_high).fillna(high).clip(low, high).round(4)
     rows = rows[rows.panel >= 0]
 
+    ticks = next(ticks for widest, ticks in TICKS.items() if high / low < widest)
     x = number(
-        "change",
-        "Change (%)",
-        scale={"domain": [low, high], "nice": False},
-        axis={"format": "+~%", "tickCount": 4},
+        "factor",
+        "Change (log scale)",
+        scale={"type": "log", "domain": [low, high], "nice": False},
+        axis={
+            "values": [tick for tick in ticks if low <= tick <= high],
+            "labelExpr": "datum.value == 1 ? '0%' : format(datum.value - 1, '+,.0%')",
+            "labelOverlap": "greedy",
+        },
     )
     tooltip = parts.tips(
         *(("name", "Group"), ("baseline", "Baseline", ",.5~r"), ("candidate", "Candidate", ",.5~r")),
@@ -61,7 +69,7 @@ def comparison_chart(comparison: "Comparison") -> Chart:
     shape = word("verdict", scale={"domain": list(COLOURS), "range": SHAPES}, legend=colour["legend"])
     y, drawn = parts.named_rows(), "isValid(datum.change)"
     layers = [
-        layer("rule", {"color": INK, "strokeWidth": 0.6}, x={"datum": 0}),
+        layer("rule", {"color": INK, "strokeWidth": 0.6}, x={"datum": 1}),
         layer(
             "rule",
             {"strokeWidth": 2},
@@ -83,7 +91,7 @@ def comparison_chart(comparison: "Comparison") -> Chart:
             tooltip=tooltip,
         ),
         layer(
-            "text", parts.BESIDE | {"color": MUTED}, f"!{drawn}", x={"datum": 0}, y=y, text=word("verdict")
+            "text", parts.BESIDE | {"color": MUTED}, f"!{drawn}", x={"datum": 1}, y=y, text=word("verdict")
         ),
     ]
     view = parts.panels(

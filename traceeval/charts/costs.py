@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from traceeval.analyses.tables import percent
 from traceeval.charts import parts
-from traceeval.charts.drawing import BLUE, SKY, Chart, themed
+from traceeval.charts.drawing import BLUE, SKY, Chart, Spec, themed
 from traceeval.charts.parts import Groups, layer, number, word
 from traceeval.metrics import COST
 
@@ -36,7 +36,7 @@ def costs_chart(costs: "Costs") -> Chart:
             ("n_unknown", "Unknown", ","),
         ),
     )
-    shared = {"y": parts.named_rows(), "tooltip": tooltip}
+    shared: Spec = {"y": parts.named_rows(), "tooltip": tooltip}
     x = number("billed", "Spend (USD)", axis=parts.axis(COST, tickCount=6))
     layers = [
         *parts.keyed(

@@ -45,7 +45,8 @@ THEME: Spec = {
 LABEL_LENGTH = 60
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>traceeval chart</title><script>{script}</script></head>
-<body><div id="chart"></div><script>vegaEmbed("#chart", {spec}, {{renderer: "svg", actions: false}})</script></body></html>
+<body><div id="chart"></div>
+<script>vegaEmbed("#chart", {spec}, {{renderer: "svg", actions: false}})</script></body></html>
 """
 
 
@@ -82,15 +83,15 @@ def themed(
 ) -> Chart:
     """A Vega-Lite view under a title and notes, all masked.
 
-    Trace text enters a chart only here. The view's data holds positions in `names`, so that no label is read as
-    an expression or a field, and two that look alike once shortened stay apart.
+    Trace text enters a chart only here. The view's data holds positions in `names`, so that no label is
+    read as an expression or a field, and two that look alike once shortened stay apart.
     """
     title, *texts = (_printable(text) for text in mask_texts([title, *names, *notes]))
     labels = [_shortened(text) for text in texts[: len(names)]]
     lines = [line for note in texts[len(names) :] for line in textwrap.wrap(note, 125, max_lines=3)]
     with debug_mode(False):
         return Chart(
-            vconcat=[alt.NonNormalizedSpec(**{"data": alt.Undefined} | view)],  # type: ignore[list-item]
+            vconcat=[alt.NonNormalizedSpec(**{"data": alt.Undefined} | view)],
             title={"text": textwrap.shorten(title, 200), "subtitle": lines or alt.Undefined},
             params=[alt.VariableParameter(name="names", value=labels), *params],
             config=dict(THEME),

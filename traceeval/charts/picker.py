@@ -33,7 +33,10 @@ class _Widget(alt.JupyterChart):
 
     _is_offline = False
     # The slider's own read-out is the step's number, which means nothing to people.
-    _css = ".traceeval-picker .vega-bind input { width: 520px } .traceeval-picker .vega-bind input + span { display: none }"
+    _css = """
+        .traceeval-picker .vega-bind input { width: 520px }
+        .traceeval-picker .vega-bind input + span { display: none }
+    """
 
 
 class Picker:
@@ -79,7 +82,8 @@ class Picker:
             raise TraceevalError(f"No trace has {self.metric} above zero, so there is no threshold to pick.")
         self._step = int((self.steps.share - FIRST_SHARE).abs().idxmin())
         self._total = int(bins.n.sum())
-        self.title = f"{parts.metric_name(self.metric)} threshold for {', '.join(as_list(scenario)) or 'all scenarios'}"
+        scenarios = ", ".join(as_list(scenario)) or "all scenarios"
+        self.title = f"{parts.metric_name(self.metric)} threshold for {scenarios}"
         self.notes = [
             f"{snapshot.window}, the traces that the contract {name} can select.",
             *population.notes(),
@@ -87,7 +91,7 @@ class Picker:
 
     @property
     def value(self) -> Decimal:
-        """The threshold as it stands now, in ms or USD. Setting it moves to the last step that is not above."""
+        """The threshold as it stands now, in ms or USD. A value that is set rounds down to a step."""
         return self.steps.value[self._step]
 
     @value.setter
@@ -114,7 +118,7 @@ class Picker:
             "+ format(datum.share, '.3~p') + '), ' + (datum.n_unknown == datum.traces ? 'of unknown cost' : "
             f"'which cost ' + (datum.n_unknown + datum.n_partial ? 'at least ' : '') + {spent})"
         )
-        chosen = "datum.step == at"
+        chosen = "datum.step == dragged_step"
         said = layer(
             "text",
             {"align": "left", "x": 0, "y": -14, "fontSize": 13, "fontWeight": "bold"},
@@ -124,7 +128,12 @@ class Picker:
         said["transform"].append({"calculate": reading, "as": "reading"})
         layers = [
             layer(
-                "area", {"color": RED, "opacity": 0.15}, "datum.step >= at", x=x, y=y, y2={"value": "height"}
+                "area",
+                {"color": RED, "opacity": 0.15},
+                "datum.step >= dragged_step",
+                x=x,
+                y=y,
+                y2={"value": "height"},
             ),
             layer("line", {"color": BLUE}, x=x, y=y),
             layer("rule", {"color": RED, "strokeWidth": 2}, chosen, x=x),
@@ -139,11 +148,12 @@ class Picker:
                 "on": "mousedown, [mousedown, window:mouseup] > mousemove",
             },
             value=[{"step": self._step}],
-            bind={"step": {"input": "range", "min": 0, "max": len(steps) - 1, "step": 1, "name": "Threshold "}},
+            bind={
+                "step": {"input": "range", "min": 0, "max": len(steps) - 1, "step": 1, "name": "Threshold "}
+            },
             views=["handles"],
         )
-        at = alt.VariableParameter(name="at", expr="dragged_step")
-        return themed(parts.single(rows, layers, 300), self.title, self.notes, params=[dragged, at])
+        return themed(parts.single(rows, layers, 300), self.title, self.notes, params=[dragged])
 
     @cached_property
     def widget(self) -> alt.JupyterChart:
@@ -167,5 +177,5 @@ class Picker:
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         # The widget carries a megabyte of script, which a run with nobody to drag it would store for nothing.
-        bundle = self.widget._repr_mimebundle_() if is_attended() else self.chart()._repr_mimebundle_()
+        bundle: Any = self.widget._repr_mimebundle_() if is_attended() else self.chart()._repr_mimebundle_()
         return (bundle[0] if isinstance(bundle, tuple) else bundle) | {"text/plain": repr(self)}

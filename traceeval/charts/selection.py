@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from traceeval.charts import parts
-from traceeval.charts.drawing import BLUE, GREY, ORANGE, Chart, themed
+from traceeval.charts.drawing import BLUE, GREY, ORANGE, Chart, Spec, themed
 from traceeval.charts.parts import Groups, layer, number, word
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def funnel_chart(funnel: "Funnel") -> Chart:
         ],
     )
     tooltip = parts.tips(("name", "Rule"), ("remaining", "Remaining", ","), ("removed", "Removed", ","))
-    shared = {"y": parts.named_rows(), "tooltip": tooltip}
+    shared: Spec = {"y": parts.named_rows(), "tooltip": tooltip}
     layers = [
         *parts.keyed(
             ("remaining", BLUE, layer("bar", x=number("remaining", "Traces", axis=_TRACES), **shared)),
@@ -46,7 +46,7 @@ def strata_chart(strata: "Strata") -> Chart:
         for row in rows.itertuples()
     ]
     counts = ((name, name.capitalize(), ",") for name in ("candidates", "quota", "sampled"))
-    shared = {"y": parts.named_rows(), "tooltip": parts.tips(("name", "Stratum"), *counts)}
+    shared: Spec = {"y": parts.named_rows(), "tooltip": parts.tips(("name", "Stratum"), *counts)}
     layers = [
         *parts.keyed(
             ("sampled", BLUE, layer("bar", x=number("sampled", "Traces", axis=_TRACES), **shared)),

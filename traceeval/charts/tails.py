@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 POINTS = 1600  # in all curves together
 # Ten bars to a decade, whose ends are on the histogram's grid.
-BARS = np.outer(10.0 ** np.arange(-12, 7), [1, 1.26, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8]).ravel()
+BARS = np.outer(10.0 ** np.arange(-12, 8), [1, 1.26, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8]).ravel()
 SHARES = {1: "100%", 0.5: "50% · p50", 0.1: "10% · p90", 0.01: "1% · p99", 0.001: "0.1% · p99.9"}
 
 
@@ -61,6 +61,7 @@ def with_shares(bins: pd.DataFrame) -> dict[str, np.ndarray]:
     return {
         "x": bins.least.to_numpy() / scale,
         "edge": bins.edge.to_numpy() / scale,
+        "scale": scale,
         "part": weight / total,
         "n": bins.n.to_numpy().cumsum(),
         "share": weight.cumsum() / weight.cumsum()[-1],
@@ -157,7 +158,7 @@ def _curves(curves: dict[int, dict[str, np.ndarray]], marks: list[Spec], metric:
         *(("name", "Group"), parts.tip("x", "At or above", metric), ("n", "Stored traces", ",")),
         *(("share", "Share", ".3~p"), ("low", "95% from", ".3~p"), ("high", "95% to", ".3~p")),
     )
-    dots = {"size": 16, "opacity": {"expr": "datum.n <= 10 ? 1 : 0"}}
+    dots = {"size": 20, "opacity": {"expr": "datum.dot"}}
     layers = [
         layer("area", {"opacity": 0.16}, "datum.x", x=x, y=y | {"field": "low"}, y2="high", color=colour),
         layer("line", {"strokeWidth": 1.8}, "datum.x", x=x, y=y, color=colour),
@@ -186,7 +187,16 @@ def _points(g: int, curve: dict[str, np.ndarray], most: int) -> pd.DataFrame:
     high = np.where(share < 1, betaincinv(hits + 1, misses, 1 - EACH_TAIL), 1)
     shares = {"share": share, "low": low, "high": high}
     rounded = {name: [float(f"{value:.4g}") for value in values] for name, values in shares.items()}
-    return pd.DataFrame({"g": g, "x": x[kept], "n": curve["n"][kept], **rounded})
+    n = curve["n"][kept]
+    points: Spec = {"x": x[kept], "n": n, **rounded, "dot": (n <= 10).astype(int)}
+    # Across a stretch with no traces the share is level, and a slope would overstate it.
+    gaps = np.flatnonzero((np.diff(kept) == 1) & (x[kept][:-1] > 1.3 * x[kept][1:]))
+    corners = {name: np.asarray(values)[gaps] for name, values in points.items()}
+    corners |= {
+        "x": np.ceil(x[kept][gaps + 1] * 1.03 * curve["scale"][0]) / curve["scale"][0],
+        "dot": 0 * gaps,
+    }
+    return pd.DataFrame({"g": g} | {name: np.append(points[name], corners[name]) for name in points})
 
 
 def _distribution(curves: dict[int, dict[str, np.ndarray]], marks: list[Spec], metric: str) -> Spec:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from traceeval.charts import parts
-from traceeval.charts.drawing import PALETTE, Chart, themed
+from traceeval.charts.drawing import PALETTE, Chart, Spec, themed
 from traceeval.charts.parts import MAX_GROUPS, Groups, layer, number
 from traceeval.errors import TraceevalError
 from traceeval.metrics import ALIASES
@@ -43,7 +43,7 @@ def trend_chart(trend: "Trend", metric: str | None = None) -> Chart:
         "tickCount": {"interval": "day", "step": len(days) // 8 + 1},
         "labelSeparation": 6,
     }
-    shared = {
+    shared: Spec = {
         "x": {
             "field": "day",
             "type": "temporal",

@@ -50,7 +50,7 @@ def waterfall_chart(trace: "Trace") -> Chart:
     )
     y = parts.named_rows()
     y["axis"] |= {"labelAlign": "left", "labelPadding": 220, "labelLimit": 212}
-    shared = {"y": y, "tooltip": tooltip}
+    shared: Spec = {"y": y, "tooltip": tooltip}
     layers = [
         layer("bar", {"height": 11}, x=x, x2="end_ms", color=colour, **shared),
         layer(
