@@ -14,6 +14,7 @@ from traceeval.pricing import PriceTable
 from traceeval.settings import Settings
 
 EARLIEST_NS, LATEST_NS = -(2**61), 7 * 10**18
+FIRST_KEY_NS, LAST_KEY_NS = 10**14, 42 * 10**17  # 2 January 1970 and 2103
 _DAYS = "array<struct<start_ns: int64, since_ns: int64, until_ns: int64>>"
 
 
@@ -32,10 +33,12 @@ class Scan(NamedTuple):
     until_ns: int | ir.IntegerValue = LATEST_NS
 
     def covers(self, time: ir.TimestampValue) -> ir.BooleanValue:
-        since, until = (
-            fn("fromUnixTimestamp64Nano", fn("toInt64", bound), "UTC", type=time.type()) for bound in self
-        )
-        return (time >= since) & (time < until)
+        # Servers up to 25.8 at least skip every part when a bound overflows the Date or DateTime of the
+        # table's keys. So an end that far out is left open.
+        first, last = (fn("toInt64", bound, type="int64") for bound in self)
+        keyed = (fn("least", fn("greatest", bound, FIRST_KEY_NS), LAST_KEY_NS) for bound in (first, last))
+        since, until = (fn("fromUnixTimestamp64Nano", bound, "UTC", type=time.type()) for bound in keyed)
+        return ((first < FIRST_KEY_NS) | (time >= since)) & ((last > LAST_KEY_NS) | (time < until))
 
 
 class Day(NamedTuple):

@@ -75,13 +75,16 @@ class SummaryLayout(Layout):
     def _values(self) -> list[dict[str, ir.Value]]:
         return [self._fields(cells) for cells in self.tables]
 
-    def _rows(self, scan: Scan) -> ir.Table:
-        """The snapshot columns of each row. Repeated rows are still there."""
+    def _rows(self, scan: Scan, ids: ir.Value | None = None) -> ir.Table:
+        """The snapshot columns of each row in the scan, if it has one of the ids. Repeats are still there."""
         types = snapshot_columns(list(self.settings.labels)) | {"started_at": "timestamp('UTC', 6)"}
         tables = []
         for cells, values in zip(self.tables, self._values, strict=True):
             typed = {name: _typed(values.get(name), dtype) for name, dtype in types.items()}
-            rows = project(cells.rows, **typed, is_wanted=scan.covers(values["started_at"]))
+            is_wanted = values["started_at"].notnull() & scan.covers(values["started_at"])
+            if ids is not None:
+                is_wanted &= fn("globalIn", values["trace_id"], ids, type="boolean")
+            rows = project(cells.rows, **typed, is_wanted=is_wanted)
             tables.append(rows.filter(rows.is_wanted, rows.trace_id != "").drop("is_wanted"))
         return ibis.union(*tables)
 
@@ -147,7 +150,8 @@ class SummaryLayout(Layout):
     def days(self, window: Scan) -> list[Day]:
         scan = Scan(window.since_ns // DAY_NS * DAY_NS, -(-window.until_ns // DAY_NS) * DAY_NS)
         self._refuse_unreadable(scan)
-        rows = self._rows(scan)
+        # A row outside the window may disagree too.
+        rows = self._rows(Scan(), self._ids(scan))
         text = fn("toString", fn("tuple", *(rows[name] for name in rows.columns if name != "calls")))
         day = fn("toInt64", fn("toDate32", rows.started_at), type="int64") * DAY_NS
         rows = rows.select("trace_id", day=day, digest=fn("cityHash64", text, type="uint64"))
@@ -166,6 +170,13 @@ class SummaryLayout(Layout):
                 f"{min(day['example'] for day in days if day['conflicts'])}. Keep one row per trace id."
             )
         return [Day(start, start, start + DAY_NS) for start in sorted(day["first_day"] for day in days)]
+
+    def _ids(self, scan: Scan) -> ir.Value:
+        selects = []
+        for cells, values in zip(self.tables, self._values, strict=True):
+            rows = project(cells.rows, id=values["trace_id"], is_wanted=scan.covers(values["started_at"]))
+            selects.append(self.engine.to_sql(rows.filter(rows.is_wanted).select("id")))
+        return sql(f"({' UNION ALL '.join(selects)})", "string")
 
     def _refuse_unreadable(self, scan: Scan) -> None:
         for cells, values in zip(self.tables, self._values, strict=True):
