@@ -172,6 +172,15 @@ def test_a_spec_that_no_record_can_meet_is_refused(spec, message):
         contract(scenarios={"support_rag": spec})
 
 
+def test_a_specs_defaults_and_spellings_leave_the_hash_alone():
+    def digest(**spec):
+        return contract(scenarios={"support_rag": spec}).filter_sha256
+
+    assert digest() == digest(required_fields=[], expected_failures=None, keep_tool_calls="yes")
+    assert digest() != digest(keep_tool_calls=False) == digest(keep_tool_calls="no")
+    assert contract(scenarios={"a": {"required_fields": []}}).meaning()["scenarios"] == {"a": {}}
+
+
 def test_require_complete_fails_rather_than_shrinks(source):
     with pytest.raises(CheckFailed, match="missing_output"):
         te.export(contract(require_complete=True), source, "exports/out")

@@ -23,7 +23,7 @@ class ScenarioSpec(Document):
     evaluation: str | None = None
     """How to judge an answer."""
     expected_failures: Names = Field(default_factory=list)
-    keep_tool_calls: bool | Names = True
+    keep_tool_calls: bool | list[str] = True
     """All tool calls, none, or those of the named tools."""
     keep_retrieved_context: bool = True
 
