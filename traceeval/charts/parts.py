@@ -89,7 +89,7 @@ def colours(field: str, meanings: dict[str, str]) -> Spec:
 
 
 def keyed(*entries: tuple[str, str, Spec]) -> list[Spec]:
-    """Layers from (meaning, colour, layer), with a legend. The meanings are our own words, never trace text."""
+    """Layers from (meaning, colour, layer), with a legend. A meaning is never trace text."""
     colour = colours("meaning", {meaning: shade for meaning, shade, _ in entries})
     return [
         drawn
