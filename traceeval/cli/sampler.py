@@ -51,6 +51,9 @@ def derive(
     by_route_class: Annotated[
         bool, typer.Option("--by-route-class", help="Thresholds per route class too.")
     ] = False,
+    summaries: Annotated[
+        str, typer.Option(help="Export every span unsampled and without content (spans), or only roots.")
+    ] = "spans",
     pricing: PricingOption = None,
     contracts: ContractsOption = Path("contracts"),
     config: ConfigOption = None,
@@ -67,6 +70,7 @@ def derive(
         control=control,
         budget=budget,
         by_route_class=by_route_class,
+        summaries=summaries,
     )
     path = contract.save(contracts)
     print(contract.table().to_text(), file=sys.stderr)
