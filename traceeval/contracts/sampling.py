@@ -27,7 +27,7 @@ Count = Annotated[StrictInt, Field(ge=0)]
 class Sampling(Document):
     method: Literal["stratified_hash"] = "stratified_hash"
     seed: StrictInt
-    strata: list[str | Bands] = Field(default_factory=list)
+    strata: list[str | Bands] = Field(default=[])
     """Columns, or bands such as `{latency_ms: [8000, 20000]}`."""
     per_stratum: Annotated[Count, Field(ge=1)] | None = None
     """This many from each stratum. Beside `quotas`, from each that they leave out."""
