@@ -6,14 +6,26 @@ from pathlib import Path
 
 import clickhouse_connect
 
-from tests.layouts import OTEL_MAP_DDL
+from tests.layouts import LANGFUSE_DDL, OTEL_MAP_DDL
 
 FIRST_DAY = 1780272000  # 2026-06-01
 DAYS = 7
-WORDS = (
-    "the order refund account invoice please check status shipping address policy customer support agent "
-    "summary contract clause payment total amount document extract field value answer question context"
-).split()
+WORDS = [
+    *("the", "order", "refund", "account", "invoice", "please", "check", "status", "shipping", "address"),
+    *(
+        "policy",
+        "customer",
+        "support",
+        "agent",
+        "summary",
+        "contract",
+        "clause",
+        "payment",
+        "total",
+        "amount",
+    ),
+    *("document", "extract", "field", "value", "answer", "question", "context"),
+]
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,7 @@ class Shape:
     scenarios: int = 8
     prompt_words: int = 60
     mixed_dialects: bool = False
+    layout: str = "otel"
 
     @property
     def spans(self) -> int:
@@ -94,7 +107,37 @@ def insert_day(folder: Path, shape: Shape, day: int) -> None:
     with closing(
         clickhouse_connect.get_client(interface="chdb", path=str(folder), settings=settings)
     ) as client:
-        client.command(OTEL_MAP_DDL.format(table="IF NOT EXISTS otel_traces"))
+        # A merge in the background would be timed with the step, and would rename the parts of a kept day.
+        no_merges = " SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0"
+        client.command(OTEL_MAP_DDL.format(table="IF NOT EXISTS otel_traces") + no_merges)
         for done in range(0, per_day, batch):
             rows = day_rows(shape, day, day * per_day + done, min(batch, per_day - done))
             client.command(f"INSERT INTO otel_traces ({columns}) {rows}")
+
+
+def copy_to_langfuse(folder: Path) -> None:
+    """Move the spans into Langfuse v4's table."""
+    with closing(clickhouse_connect.get_client(interface="chdb", path=str(folder))) as client:
+        client.command(LANGFUSE_DDL["events_full"].format(table="events_full"))
+        client.command("""
+            INSERT INTO events_full (project_id, trace_id, span_id, parent_span_id, name, type, level, start_time,
+                end_time, event_ts, version, input, metadata_names, metadata_values, usage_details, cost_details)
+            WITH SpanAttributes AS given, mapFilter((key, _) -> match(key, '^(app|billing)[.]'), given) AS metadata,
+                given['billing.call_id'] != '' AS billed
+            SELECT 'project', TraceId, SpanId, ParentSpanId, SpanName, if(billed, 'GENERATION', 'SPAN'), 'DEFAULT',
+                Timestamp, Timestamp + toIntervalNanosecond(Duration), Timestamp,
+                ResourceAttributes['service.version'], given['input.value'] || given['gen_ai.input.messages'],
+                mapKeys(metadata), mapValues(metadata),
+                mapFilter((_, count) -> billed, map('input', toUInt64OrZero(given['usage.input_tokens']),
+                    'output', toUInt64OrZero(given['usage.output_tokens']))),
+                mapFilter((_, amount) -> billed, map('total', toDecimal64OrZero(given['cost.amount'], 12)))
+            FROM otel_traces""")
+        client.command("DROP TABLE otel_traces SYNC")
+        client.command("OPTIMIZE TABLE events_full FINAL")
+
+
+def build(folder: Path, shape: Shape) -> None:
+    for day in range(DAYS):
+        insert_day(folder, shape, day)
+    if shape.layout == "langfuse":
+        copy_to_langfuse(folder)

@@ -35,6 +35,7 @@ from traceeval.window import DAY_NS, Moment, Window, nanoseconds, parse_time
 
 if TYPE_CHECKING:
     from traceeval.charts.picker import Picker
+    from traceeval.doctor import Diagnosis
     from traceeval.source import Source
 
 
@@ -165,7 +166,7 @@ class Snapshot:
         """Whether the thresholds of a derived contract still fit this traffic; see `.ok`."""
         return Drift(contract if isinstance(contract, Contract) else load_contract(contract), self, tolerance)
 
-    def doctor(self) -> Result:
+    def doctor(self) -> "Diagnosis":
         """What the instrumentation lacks, and the fix."""
         from traceeval.doctor import diagnose
 

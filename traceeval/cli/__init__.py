@@ -9,9 +9,13 @@ from traceeval.cli.app import app
 from traceeval.errors import TraceevalError
 
 
-def main() -> None:
+def load_commands() -> None:
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
+
+
+def main() -> None:
+    load_commands()
     try:
         app()
     except BrokenPipeError:

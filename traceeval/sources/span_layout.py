@@ -7,6 +7,7 @@ from typing import Any
 import ibis.expr.types as ir
 import pyarrow as pa
 
+from traceeval import arrays
 from traceeval.clickhouse import fn, when
 from traceeval.engine import LimitError
 from traceeval.layers import project
@@ -136,8 +137,19 @@ CONTENT_COLUMNS = (
 
 
 def with_roles(reader: SpanReader, *columns: str) -> ir.Table:
-    kept = {name: reader.spans[name] for name in columns}
+    kept = {name: _valid_text(reader.spans[name]) for name in columns}
     return project(reader.spans, **kept, role=reader.role, call_like=reader.is_call_like)
+
+
+def _valid_text(value: ir.Value) -> ir.Value:
+    """ClickHouse stores any bytes as text, such as a prompt that was cut inside a character."""
+    dtype = value.type()
+    if dtype.is_array():
+        return arrays.each(_valid_text, value)
+    if dtype.is_map():
+        keys, values = (fn(part, value, type="array<string>") for part in ("mapKeys", "mapValues"))
+        return fn("mapFromArrays", _valid_text(keys), _valid_text(values), type=dtype)
+    return fn("toValidUTF8", value) if dtype.is_string() else value
 
 
 def by_trace(rows: pa.Table) -> Iterator[tuple[str, list[Span]]]:

@@ -74,6 +74,8 @@ class _Walk:
     def take(self, path: Path, is_folder: bool, is_file: bool) -> None:
         if not is_folder:
             (self.data if is_file and _is_data(path) else self.other).append(path)
+        elif (path / "manifest.json").exists() and (path / "registry.parquet").exists():
+            self.other.append(path)  # an export, whose tables are not traces
         elif path.resolve() not in self.entered:  # links may form a loop
             self.entered.add(path.resolve())
             for entry in sorted(os.scandir(path), key=attrgetter("name")):

@@ -1,0 +1,222 @@
+"""Each step beside its peer, on one table of spans. Run by `benchmarks.run` in a process of its own."""
+
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+import traceeval as te
+from benchmarks.data import DAYS, Shape, insert_day
+from traceeval import sampler
+from traceeval.clickhouse import fn
+from traceeval.contracts.selection import Selection
+from traceeval.engine import Embedded
+from traceeval.window import DAY_NS
+
+WINDOW = ("2026-06-01", "2026-06-08")
+CONTENT_TRACES = 2000
+# quantilesExactWeighted is ClickHouse's nearest rank; quantilesExact is one rank higher at whole ranks.
+_QUANTILES = """
+    SELECT scenario, quantilesExact(0.5, 0.9, 0.99)(latency), quantilesExact(0.5, 0.9, 0.99)(cost),
+        count() AS n, max(latency) AS slowest, toFloat64(max(cost)) AS costliest{check}
+    FROM ({roots}) AS roots LEFT JOIN ({costs}) AS costs USING id GROUP BY scenario"""
+_CHECK = (
+    ", quantileExactWeighted(0.5)(latency, 1) AS latency_p50, quantileExactWeighted(0.5)(cost, 1) AS cost_p50"
+)
+HAND_SQL = {
+    "otel": {
+        "roots": """SELECT TraceId AS id, SpanAttributes['app.scenario'] AS scenario, intDiv(Duration, 1000000) AS latency
+            FROM otel_traces WHERE ParentSpanId = ''""",
+        "costs": """SELECT id, sum(amount) AS cost FROM (
+            SELECT TraceId AS id, SpanAttributes['billing.call_id'] AS call,
+                any(toDecimal64OrZero(SpanAttributes['cost.amount'], 12)) AS amount
+            FROM otel_traces WHERE call != '' GROUP BY id, call) GROUP BY id""",
+    },
+    "langfuse": {
+        "roots": """SELECT trace_id AS id, metadata_values[indexOf(metadata_names, 'app.scenario')] AS scenario,
+                intDiv(dateDiff('microsecond', start_time, assumeNotNull(end_time)), 1000) AS latency
+            FROM events_full FINAL WHERE parent_span_id = ''""",
+        "costs": """SELECT id, sum(amount) AS cost FROM (
+            SELECT trace_id AS id, metadata_values[indexOf(metadata_names, 'billing.call_id')] AS call,
+                any(cost_details['total']) AS amount
+            FROM events_full FINAL WHERE call != '' GROUP BY id, call) GROUP BY id""",
+    },
+}
+
+
+def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
+    """The best of some runs. Nothing remembers an answer: each run asks the engine again."""
+    best = float("inf")
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        best = min(best, time.perf_counter() - began)
+    return best
+
+
+def report(step: str, ours: float, peer: float | None = None, peer_name: str = "hand SQL") -> None:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(
+        json.dumps({"step": step, "ours": ours, "peer": peer, "peer_name": peer_name, "peak_gb": peak}),
+        flush=True,
+    )
+
+
+def hand_sql(folder: Path, shape: Shape) -> dict[str, Any]:
+    engine = Embedded(folder / "db")
+    with engine.session():
+        parts = HAND_SQL[shape.layout]
+        taken = seconds(
+            lambda: engine.arrow(_QUANTILES.format(check="", **parts)), 3 if shape.spans < 2e7 else 1
+        )
+        names = ("n", "slowest", "costliest", "latency_p50", "cost_p50")
+        answers = engine.rows(_QUANTILES.format(check=_CHECK, **parts))
+    return {
+        "seconds": taken,
+        "answers": {row["scenario"]: [float(row[name]) for name in names] for row in answers},
+    }
+
+
+def check_answers(week: te.Snapshot, expected: dict[str, list[float]]) -> None:
+    tails = week.tails().to_pandas().set_index(["scenario", "metric"])
+    for scenario, theirs in expected.items():
+        latency, cost = (tails.loc[scenario, metric] for metric in ("end_to_end_latency_ms", "cost_usd"))
+        ours = [latency["n"], latency["max"], cost["max"], latency["p50"], cost["p50"]]
+        assert [round(value, 9) for value in ours] == [round(value, 9) for value in theirs], (
+            scenario,
+            ours,
+            theirs,
+        )
+    assert len(tails) == 2 * len(expected)
+
+
+def new_day(folder: Path, shape: Shape, first: float) -> None:
+    """The window moves on by a day. This changes the table, so it comes last."""
+    source = te.connect(f"chdb://{folder / 'db'}")
+    _in_other_process("insert", folder, shape)
+    moved = seconds(lambda: source.snapshot("2026-06-02", "2026-06-09"))
+    report("snapshot, one new day", moved, first, "the first")
+
+
+def questions(week: te.Snapshot, folder: Path, shape: Shape, hand: float) -> None:
+    tails = seconds(week.tails, 9)
+    report("tails", tails, hand)
+    report("tails", tails, _in_other_process("duckdb", folder, shape), "DuckDB on our roots")
+    wanted = {"latency": "p90", "cost": "p50", "scenario": "scenario_0"}
+    contract = week.derive("bench", latency=week.tails(None).to_pandas().p99[0])
+    steps: dict[str, Callable[[], Any]] = {
+        "costs": week.costs,
+        "costs by model": lambda: week.costs().by_model(),
+        "breakdown": week.breakdown,
+        "overlap": week.overlap,
+        "trend": week.trend,
+        "compare": week.compare,
+        "derive": lambda: week.derive("bench", **wanted),
+        "registry of the slowest 1%": lambda: Selection(contract, week).registry,
+    }
+    for name, step in steps.items():
+        report(name, seconds(step, 3), hand)
+    for name in ("tails", "overlap"):
+        results = [getattr(week, name)() for _ in range(3)]
+        report(
+            f"chart of {name}", min(seconds(lambda r=result: r.chart().to_dict()) for result in results), hand
+        )
+
+
+def duckdb_tails(folder: Path) -> float:
+    files = [str(path) for path in (folder / "cache" / "snapshots").glob("2026-*.parquet")]
+    duck = f"""SELECT scenario, count(*), quantile_disc(end_to_end_latency_ms, [0.5, 0.9, 0.95, 0.99]),
+        quantile_disc(coalesce(billed_cost_usd + estimated_cost_usd, billed_cost_usd, estimated_cost_usd),
+            [0.5, 0.9, 0.95, 0.99])
+        FROM read_parquet({files}) WHERE completed AND synthetic_traffic IS NOT TRUE GROUP BY scenario"""
+    with duckdb.connect() as connection:
+        return seconds(lambda: connection.sql(duck).fetchall(), 9)
+
+
+def content(week: te.Snapshot, shape: Shape) -> None:
+    rows = week.rows
+    drawn = rows.order_by(fn("cityHash64", rows.trace_id, type="uint64")).limit(
+        min(CONTENT_TRACES, shape.traces // 5)
+    )
+    start = fn("toUnixTimestamp64Nano", drawn.started_at, type="int64")
+    chosen = week.engine.rows(drawn.select("trace_id", day=fn("intDiv", start, DAY_NS) * DAY_NS))
+    wanted = {day: [row["trace_id"] for row in chosen if row["day"] == day.start_ns] for day in week.days}
+    table, column = ("otel_traces", "TraceId") if shape.layout == "otel" else ("events_full", "trace_id")
+    look_up = f"SELECT * FROM {table} WHERE {column} IN {tuple(row['trace_id'] for row in chosen)}"
+    with week.source.open() as layout:
+        assert sum(1 for _ in layout.content(wanted)) == len(chosen)
+        ours = seconds(lambda: sum(1 for _ in layout.content(wanted)), 2)
+        bare = seconds(lambda: layout.engine.client.query(look_up).result_rows, 2)
+    report(f"content of {len(chosen):,} traces", ours, bare, "look-up by id")
+
+
+def replay(week: te.Snapshot, hand: float) -> None:
+    contract = sampler.derive(week, "bench", latency="p90", cost="p90")
+    report("sampler replay", seconds(lambda: sampler.replay(contract, week)), hand)
+
+
+def interfaces(folder: Path, hand: float) -> None:
+    """Whole processes, with Python's start and the imports, on a kept snapshot."""
+    Embedded.close()
+    url, (since, until) = f"chdb://{folder / 'db'}", WINDOW
+    notebook = Path(__file__).parents[1] / "notebooks" / "explore.ipynb"
+    commands = {
+        "traceeval --help": ["traceeval", "--help"],
+        "traceeval tails": ["traceeval", "tails", url, "--since", since, "--until", until],
+        "explore notebook": [
+            *("papermill", notebook, folder / "explore.ipynb"),
+            *("-r", "source", url, "-r", "since", since, "-r", "until", until),
+        ],
+    }
+    path = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for name, command in commands.items():
+        run = partial(
+            subprocess.run, [sys.executable, "-m", *command], check=True, capture_output=True, env=path
+        )
+        report(name, seconds(run), hand)
+
+
+def _in_other_process(job: str, folder: Path, shape: Shape) -> Any:
+    """So that a peer's memory is not counted as ours."""
+    Embedded.close()
+    command = [sys.executable, "-m", "benchmarks.steps", job, str(folder), json.dumps(vars(shape))]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout or "null")
+
+
+def measure(folder: Path, shape: Shape) -> None:
+    hand = _in_other_process("hand", folder, shape)
+    source = te.connect(f"chdb://{folder / 'db'}")
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+    os.environ["TRACEEVAL_CACHE"] = str(folder / "cache")
+    first = seconds(lambda: source.snapshot(*WINDOW))
+    report("first snapshot", first, hand["seconds"])
+    report("snapshot, nothing changed", seconds(lambda: source.snapshot(*WINDOW), 3), first, "the first")
+    week = source.snapshot(*WINDOW)
+    check_answers(week, hand["answers"])
+    questions(week, folder, shape, hand["seconds"])
+    content(week, shape)
+    if shape.layout == "otel":
+        replay(week, hand["seconds"])
+        interfaces(folder, hand["seconds"])
+        new_day(folder, shape, first)
+
+
+if __name__ == "__main__":
+    job, folder, shape = sys.argv[1], Path(sys.argv[2]), Shape(**json.loads(sys.argv[3]))
+    if job == "hand":
+        print(json.dumps(hand_sql(folder, shape)))
+    elif job == "duckdb":
+        print(duckdb_tails(folder))
+    elif job == "insert":
+        insert_day(folder / "db", shape, DAYS)
+    else:
+        measure(folder, shape)
