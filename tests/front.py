@@ -254,7 +254,7 @@ class Database:
         self.front.faults.append(Fault(pattern, how, skip, times))
 
     def close(self):
-        self.run(f"DROP DATABASE {self.name} SYNC")
+        self.run(f"DROP DATABASE {self.name}")
 
 
 class RealDatabase(Database):

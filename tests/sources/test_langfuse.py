@@ -116,6 +116,13 @@ def test_the_newest_version_counts_wherever_an_update_moved_it(langfuse, version
     assert (unpriced["total_cost_usd"], unpriced["scenario"]) == (None, "b" if version == 4 else None)
 
 
+def test_a_long_run_with_a_large_prompt_fits_a_memory_limit(langfuse):
+    spans = [span(1, 1, None, {"input.value": "x" * 10**7}), *(span(1, n, 1) for n in range(2, 1001))]
+    langfuse.insert("events_full", [langfuse_row(each, 4) for each in spans])
+    (found,) = contents(langfuse.url(langfuse.account(max_memory_usage=2**31))).values()
+    assert len(found) == 1000
+
+
 def test_projects_are_never_mixed(langfuse):
     rows = [
         langfuse_row(span(1, 1, ms=ms), 3, project_id=project) for project, ms in (("it's", 5), ("shop", 9))

@@ -195,7 +195,7 @@ SLOW = "SELECT sum(sipHash64(number)) FROM system.numbers"
     [
         (
             {"max_memory_usage": 50 * 2**20},
-            "SELECT uniqExact(number % 50000000) FROM system.numbers",
+            "SELECT arraySum(groupArray(number)) FROM (SELECT * FROM system.numbers LIMIT 30000000)",
         ),
         ({"max_result_bytes": 10**6}, MANY),
         ({"max_result_rows": 5000, "result_overflow_mode": "break"}, MANY),

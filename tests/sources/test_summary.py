@@ -169,6 +169,13 @@ def test_what_is_ambiguous_is_refused_with_its_cause(lines, cause):
     assert cause in message
 
 
+def test_a_row_outside_the_window_may_disagree_only_about_other_traces():
+    source = saved(HEADER, ROW, "b,2026-06-02,1,1", "b,2026-07-01,1,1")
+    assert list(roots(source, "2026-06-01", "2026-06-02")) == ["a"]
+    with pytest.raises(te.TraceevalError, match="such as b"):
+        roots(source, "2026-06-01", "2026-06-03")
+
+
 def test_payloads_in_a_file_beside_the_summary():
     Path("week").mkdir()
     saved(f"{HEADER},scenario", *(f"{id},2026-06-01,2000,1,support_rag" for id in "ab"), name="week/one.csv")

@@ -163,13 +163,15 @@ class LangfuseLayout(SpanLayout):
             ),
             resource=fn("mapUpdate", trace.resource, own.resource),
         )
-        root_id, top_parent = own.span_id, when(trace_is_root, trace.span_id, "")
         placed = each(
-            lambda row, top: _changed(row, parent_id=when(top, top_parent, row.parent_id)),
+            lambda row, top, parent: _changed(row, parent_id=when(top, parent, row.parent_id)),
             observations,
             is_top,
+            _for_each(observations, when(trace_is_root, trace.span_id, "")),
         )
-        others: ir.ArrayValue = where(lambda row: row.span_id != root_id, placed)
+        others: ir.ArrayValue = where(
+            lambda row, root_id: row.span_id != root_id, placed, _for_each(observations, own.span_id)
+        )
         roots = arrays.head(fn("array", root, type=others.type()), when(has_trace | (size(tops) > 0), 1, 0))
         return arrays.join(roots, others)
 
@@ -192,14 +194,16 @@ class LangfuseLayout(SpanLayout):
         one_orphan = arrays.count(lambda at: at == 0, parents) == 1
         scenario_keys = [key.name for key in self.mapping.keys("scenario")]
 
-        def stands_in(row: ir.StructValue, parent: ir.IntegerValue) -> ir.BooleanValue:
+        def stands_in(
+            row: ir.StructValue, parent: ir.IntegerValue, alone: ir.BooleanValue
+        ) -> ir.BooleanValue:
             has_scenario = fn("hasAny", fn("mapKeys", row.attributes), scenario_keys, type="boolean")
-            return one_orphan & (parent == 0) & (has_scenario | is_in(row["name"], self.mapping.root_names))
+            return alone & (parent == 0) & (has_scenario | is_in(row["name"], self.mapping.root_names))
 
         return when(
             arrays.exists(lambda yes: yes, parentless), parentless,
             arrays.exists(lambda yes: yes, marked), marked,
-            each(stands_in, observations, parents),
+            each(stands_in, observations, parents, _for_each(observations, one_orphan)),
         )  # fmt: skip
 
     def _signal(self, scores: Array) -> ir.MapValue:
@@ -215,6 +219,11 @@ class LangfuseLayout(SpanLayout):
             named = each(lambda score: fn("concat", score["name"], "=", score.status), scores)
             text = fn("arrayStringConcat", fn("arraySort", named), ", ", type="string")
         return fn("map", SCORE_KEY, text, type=BAG)
+
+
+def _for_each(rows: Array, value: ir.Value) -> Array:
+    """Used in a lambda, the value would have all that it derives from copied for each row, prompts too."""
+    return fn("arrayWithConstant", size(rows), value, type=dt.Array(value.type()))
 
 
 def _rank(row: ir.StructValue, *names: str) -> ir.StructValue:

@@ -63,7 +63,7 @@ class OtelLayout(SpanLayout):
         paths = {
             "span": ("SpanAttributes", "{}.keys"),
             "resource": ("ResourceAttributes", "{}.keys"),
-            "event": ("Events.Attributes", "arrayFlatten({}.keys)"),
+            "event": ("Events.Attributes", "arrayFlatten(getSubcolumn({}, 'keys'))"),
         }
         found = {
             place: self.distinct_keys(scan, path.format(identifier(column)))
