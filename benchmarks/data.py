@@ -30,7 +30,7 @@ WORDS = [
 
 @dataclass(frozen=True)
 class Shape:
-    """A trace is a root and `steps` times: retrieval, two billed calls with an SDK span each, a tool, a queue."""
+    """A trace is a root and `steps` times: retrieval, two billed calls over SDK spans, a tool, a queue."""
 
     name: str
     traces: int
@@ -51,7 +51,8 @@ def day_rows(shape: Shape, day: int, first: int, count: int) -> str:
     sdk_keys = [
         "['gen_ai.operation.name', 'gen_ai.request.model', 'gen_ai.usage.input_tokens',"
         " 'gen_ai.usage.output_tokens', 'gen_ai.response.id', 'gen_ai.input.messages']",
-        "['openinference.span.kind', 'llm.model_name', 'llm.token_count.prompt', 'llm.token_count.completion',"
+        "['openinference.span.kind', 'llm.model_name', 'llm.token_count.prompt',
+            'llm.token_count.completion',"
         " 'session.id', 'input.value']",
         "['llm.request.type', 'gen_ai.response.model', 'gen_ai.usage.prompt_tokens',"
         " 'gen_ai.usage.completion_tokens', 'gen_ai.response.id', 'gen_ai.prompt.0.content']",
@@ -60,12 +61,15 @@ def day_rows(shape: Shape, day: int, first: int, count: int) -> str:
     ]
     return f"""
     WITH {first} + intDiv(number, {per_trace}) AS trace, number % {per_trace} AS position,
-        if(position = 0, 0, (position - 1) % 7 + 1) AS part, trace % {4 if shape.mixed_dialects else 1} + 1 AS dialect,
+        if(position = 0, 0, (position - 1) % 7 + 1) AS part,
+            trace % {4 if shape.mixed_dialects else 1} + 1 AS dialect,
         (x -> (cityHash64(trace, x) % 1000003 + 1) / 1000004) AS uniform,
         toUInt32(pow(uniform('scenario'), 2) * {shape.scenarios}) AS scenario,
-        toUInt64((400 + 300 * (scenario % 8)) * 1e6 * (0.5 + uniform('body')) * pow(uniform('tail'), -0.45)) AS latency,
+        toUInt64((400 + 300 * (scenario % 8)) * 1e6 * (0.5 + uniform('body')) * pow(uniform('tail'),
+            -0.45)) AS latency,
         if(part IN (3, 5), position - 1, position) AS call,
-        toUInt32(200 + 900 * pow(uniform(call), -0.5)) AS tokens_in, toUInt32(20 + 400 * uniform(-call)) AS tokens_out,
+        toUInt32(200 + 900 * pow(uniform(call), -0.5)) AS tokens_in,
+            toUInt32(20 + 400 * uniform(-call)) AS tokens_out,
         (n -> lower(hex(reinterpretAsFixedString(cityHash64(trace, 'span', toUInt64(n)))))) AS span_id,
         arrayStringConcat(arrayMap(n -> {WORDS}[cityHash64(trace, position, n) % {len(WORDS)} + 1],
             range(if(part IN (0, 3, 5), {shape.prompt_words}, 0))), ' ') AS prompt
@@ -73,8 +77,10 @@ def day_rows(shape: Shape, day: int, first: int, count: int) -> str:
             + toUInt64(uniform('start') * 86400e9) + intDiv(latency * call, {per_trace + 1}))) AS Timestamp,
         lower(hex(sipHash128(trace))) AS TraceId, span_id(position) AS SpanId,
         multiIf(part = 0, '', part IN (3, 5), span_id(position - 1), span_id(0)) AS ParentSpanId,
-        ['POST /answer', 'retrieve', 'llm.call', 'chat', 'llm.call', 'chat', 'tool', 'queue.wait'][part + 1] AS SpanName,
-        multiIf(part = 0, 'Server', part IN (3, 5), 'Client', 'Internal') AS SpanKind, 'assistant' AS ServiceName,
+        ['POST /answer', 'retrieve', 'llm.call', 'chat', 'llm.call', 'chat', 'tool',
+            'queue.wait'][part + 1] AS SpanName,
+        multiIf(part = 0, 'Server', part IN (3, 5), 'Client', 'Internal') AS SpanKind,
+            'assistant' AS ServiceName,
         map('service.name', 'assistant', 'service.version', if({day} < 4, '1.4.0', '1.5.0'),
             'deployment.environment.name', 'production') AS ResourceAttributes,
         multiIf(
@@ -87,7 +93,8 @@ def day_rows(shape: Shape, day: int, first: int, count: int) -> str:
                 'cost.amount', toString(toDecimal64(tokens_in * 3 + tokens_out * 15, 6) / 1000000),
                 'usage.input_tokens', toString(tokens_in), 'usage.output_tokens', toString(tokens_out)),
             part IN (3, 5), mapFromArrays([{", ".join(sdk_keys)}][dialect],
-                [['chat', 'LLM', 'chat', 'ai.generateText.doGenerate'][dialect], if(part = 3, 'gpt-4o-mini', 'gpt-4o'),
+                [['chat', 'LLM', 'chat', 'ai.generateText.doGenerate'][dialect], if(part = 3,
+                    'gpt-4o-mini', 'gpt-4o'),
                  toString(tokens_in), toString(tokens_out), concat('resp_', span_id(position)), prompt]),
             part = 6, map('gen_ai.operation.name', 'execute_tool', 'gen_ai.tool.name', 'lookup'),
             map('app.span.kind', 'queue')) AS SpanAttributes,
@@ -120,11 +127,15 @@ def copy_to_langfuse(folder: Path) -> None:
     with closing(clickhouse_connect.get_client(interface="chdb", path=str(folder))) as client:
         client.command(LANGFUSE_DDL["events_full"].format(table="events_full"))
         client.command("""
-            INSERT INTO events_full (project_id, trace_id, span_id, parent_span_id, name, type, level, start_time,
-                end_time, event_ts, version, input, metadata_names, metadata_values, usage_details, cost_details)
-            WITH SpanAttributes AS given, mapFilter((key, _) -> match(key, '^(app|billing)[.]'), given) AS metadata,
+            INSERT INTO events_full (project_id, trace_id, span_id, parent_span_id, name, type, level,
+                start_time,
+                end_time, event_ts, version, input, metadata_names, metadata_values, usage_details,
+                    cost_details)
+            WITH SpanAttributes AS given, mapFilter((key, _) -> match(key, '^(app|billing)[.]'),
+                given) AS metadata,
                 given['billing.call_id'] != '' AS billed
-            SELECT 'project', TraceId, SpanId, ParentSpanId, SpanName, if(billed, 'GENERATION', 'SPAN'), 'DEFAULT',
+            SELECT 'project', TraceId, SpanId, ParentSpanId, SpanName, if(billed, 'GENERATION', 'SPAN'),
+                'DEFAULT',
                 Timestamp, Timestamp + toIntervalNanosecond(Duration), Timestamp,
                 ResourceAttributes['service.version'], given['input.value'] || given['gen_ai.input.messages'],
                 mapKeys(metadata), mapValues(metadata),

@@ -34,7 +34,8 @@ _CHECK = (
 )
 HAND_SQL = {
     "otel": {
-        "roots": """SELECT TraceId AS id, SpanAttributes['app.scenario'] AS scenario, intDiv(Duration, 1000000) AS latency
+        "roots": """SELECT TraceId AS id, SpanAttributes['app.scenario'] AS scenario, intDiv(Duration,
+            1000000) AS latency
             FROM otel_traces WHERE ParentSpanId = ''""",
         "costs": """SELECT id, sum(amount) AS cost FROM (
             SELECT TraceId AS id, SpanAttributes['billing.call_id'] AS call,
@@ -42,7 +43,8 @@ HAND_SQL = {
             FROM otel_traces WHERE call != '' GROUP BY id, call) GROUP BY id""",
     },
     "langfuse": {
-        "roots": """SELECT trace_id AS id, metadata_values[indexOf(metadata_names, 'app.scenario')] AS scenario,
+        "roots": """SELECT trace_id AS id, metadata_values[indexOf(metadata_names,
+            'app.scenario')] AS scenario,
                 intDiv(dateDiff('microsecond', start_time, assumeNotNull(end_time)), 1000) AS latency
             FROM events_full FINAL WHERE parent_span_id = ''""",
         "costs": """SELECT id, sum(amount) AS cost FROM (

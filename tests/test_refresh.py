@@ -98,7 +98,8 @@ def test_late_spans_edits_and_deletions_are_seen_and_cost_only_their_days(folder
     assert set(written) <= {"2026-06-02", "temporary"}
 
     folder.run(
-        "ALTER TABLE otel_traces UPDATE SpanAttributes = mapUpdate(SpanAttributes, map('cost.amount', '0.07')) "
+        "ALTER TABLE otel_traces "
+        "UPDATE SpanAttributes = mapUpdate(SpanAttributes, map('cost.amount', '0.07')) "
         f"WHERE TraceId = '{otlp.hex_id('t0')}' AND ParentSpanId != ''"
     )
     assert costs(folder.url) == [0.07, 0.51, 0.01]

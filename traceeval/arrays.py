@@ -5,14 +5,14 @@ versions copy such an array for each element, which is quadratic in a long agent
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import ibis.expr.datatypes as dt
 import ibis.expr.types as ir
 
 from traceeval.clickhouse import fn, function_of, when
 
-Array = ir.ArrayValue
+Array: TypeAlias = ir.ArrayValue
 POSITIONS = dt.Array(dt.uint32)
 
 

@@ -109,7 +109,7 @@ def _merge(parts: Items, part: Fields) -> tuple[Runs, Fields]:
             when(speaker == NOWHERE, NONE, parts.at(part.has_id, speaker), parts.at(value, speaker), summed)
         )
 
-    # The first copy that claims an amount decides, even with a broken one. Later states describe other amounts.
+    # The first copy that claims an amount decides, even a broken one. Later states are of other amounts.
     claimant = calls.first(part.has_id & (part.amount != NONE))
     heard = parts.position <= calls.at(claimant, calls.run)
     state = first(part.state, heard & (part.state > 0))

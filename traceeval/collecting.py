@@ -67,7 +67,7 @@ class Collected:
         says_failed = is_in(lowered(reader.text("tool_failed")), ["true", "1", "error"])
         self._span = Packing(
             {"key": key, "parent": parent, "start": spans.start_ns, "duration": spans.duration_ns},
-            # From the low bits up. In the order of this word, calls come first, a span comes before its summary,
+            # From the low bits up. In the order of this word, calls come first, a span before its summary,
             # and the choice between differing copies does not depend on the order of storage.
             {
                 "role": (reader.role, 3),

@@ -108,7 +108,7 @@ def mask_texts(texts: Sequence[str]) -> list[str]:
 
 
 def masked(rows: pd.DataFrame) -> pd.DataFrame:
-    """The frame with every text cell masked. Trace and span ids stay, as they are the way back to the source."""
+    """The frame with every text cell masked. Trace and span ids stay: they lead back to the source."""
     columns = [
         name
         for name, dtype in rows.dtypes.items()

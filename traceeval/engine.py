@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import clickhouse_connect
 import ibis
@@ -22,7 +22,7 @@ from ibis.backends.clickhouse import Backend
 from traceeval.clickhouse import Compiler, identifier, quote, table_expression, type_name
 from traceeval.errors import TraceevalError
 
-Query = ir.Table | str
+Query: TypeAlias = ir.Table | str
 Settings = Mapping[str, Any] | None
 
 # Errors that a smaller batch can cure, by their names in ClickHouse's ErrorCodes.cpp.
@@ -201,7 +201,9 @@ class Embedded(Engine):
             "output_format_parquet_compression_method": "lz4",
             "output_format_parquet_write_bloom_filter": 0,
         }
-        place = {"path": str(self.folder), "chdb_options": {"mode": "ro"}} if self.folder else {}
+        place: dict[str, Any] = (
+            {"path": str(self.folder), "chdb_options": {"mode": "ro"}} if self.folder else {}
+        )
         deadline = time.monotonic() + FOLDER_WAIT_SECONDS
         while True:
             try:

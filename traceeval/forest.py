@@ -53,7 +53,7 @@ class Forest:
 
     @property
     def cycles(self) -> Array:
-        """The positions of the nodes that are their own ancestors: no other node is left when the walks end."""
+        """The positions of the nodes that are their own ancestors: only there do walks not end."""
         return arrays.nonzero(self._walked_to_top.at)
 
     def without_cycles(self) -> "Forest":

@@ -85,7 +85,7 @@ def inputs(nodes: list[ops.Value], is_input: Callable[[ops.Value], bool]) -> lis
 
 
 def rebuilt(value: Any, replacements: dict[ops.Value, ops.Value]) -> Any:
-    """The expression with the replacements made. They are added to as it goes, so shared parts stay shared."""
+    """The expression with the replacements made. They grow as it goes, so shared parts stay shared."""
     if isinstance(value, tuple):
         return tuple(rebuilt(part, replacements) for part in value)
     if not isinstance(value, ops.Value) or not value.relations:

@@ -141,7 +141,7 @@ def distributions(
 
 
 def _neighbourhoods(ordered: arrays.Array, levels: Sequence[Fraction]) -> dict[str, ir.Value]:
-    """The sorted values around each quantile, wide enough for its interval, whose ranks SQL cannot compute."""
+    """The sorted values around each quantile, enough for its interval, whose ranks SQL cannot find."""
     n = arrays.size(ordered)
     whole = ordered.type().value_type
     summary = {
@@ -214,7 +214,7 @@ def _weighted(ordered: arrays.Array, levels: Sequence[Fraction]) -> dict[str, ir
             for below in (arrays.element(squares, at - 1), arrays.element(squares, at))
         )
         fall, rise = (fn("sqrt", side) * Z + up / (2 * level * (1 - level)) for side in (down, up))
-        # A thin control group often has no trace above a high quantile, and the variance then misses them all.
+        # A thin control group often has no trace above a high quantile, so the variance misses them all.
         # So the upper end also allows for unseen traces of the heaviest weight, as a score interval does.
         unseen = heaviest / total * (Z * level) ** 2 / 2
         score = unseen + fn("sqrt", unseen * unseen + up * Z**2)

@@ -190,7 +190,7 @@ class _Days:
                 self.shards *= 2
 
     def _patched(self, query: str, day: Day, record: dict[str, Any] | None) -> list[str] | None:
-        """When spans were only added, and in a short stretch, only the traces in that stretch are rolled up again.
+        """When spans were only added, in a short stretch, only that stretch's traces are rolled up again.
 
         So a new day does not cost the day before it too, whose last traces reach into it.
         """

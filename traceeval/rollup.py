@@ -153,7 +153,7 @@ class _Trace:
             **self._part_latencies(),
             **self._usage(),
             **money,
-            # Any span can raise a flag. Only a plain yes is eligible, and only a plain no is not synthetic or deleted.
+            # Any span can raise a flag, and a word that is neither yes nor no keeps the trace out.
             "eval_eligible": self._flag(
                 "eval_eligible", lambda flag: ~self.deliveries.any((flag == 1) | (flag == 3))
             ),
@@ -177,7 +177,8 @@ class _Trace:
         ended_badly = fn("match", lowered(root.finish_reason), r'(^|")error("|$)', type=dt.boolean)
         return fn("toValidUTF8", when(
             filled(root.outcome), lookup(lowered(root.outcome), known | spellings, root.outcome),
-            filled(root.workflow_outcome), lookup(lowered(root.workflow_outcome), workflow, root.workflow_outcome),
+            filled(root.workflow_outcome),
+            lookup(lowered(root.workflow_outcome), workflow, root.workflow_outcome),
             root.failed | ended_badly, "terminal_error",
             "success",
         ))  # fmt: skip

@@ -187,7 +187,8 @@ class StoredTable:
         query = f"""
             SELECT concat(name, ' ', hash_of_all_files, ' ', toString(rows)) AS part,
                 toInt64(min_time) AS first, toInt64(max_time) AS last
-            FROM system.parts WHERE active AND database = {quote(self.database)} AND table = {quote(self.name)}
+            FROM system.parts
+            WHERE active AND database = {quote(self.database)} AND table = {quote(self.name)}
             ORDER BY part"""
         try:
             found = self.engine.rows(query)

@@ -166,7 +166,7 @@ def by_trace(rows: pa.Table) -> Iterator[tuple[str, list[Span]]]:
 
 def _span(row: dict[str, Any]) -> Span:
     return Span(
-        *(row[name] for name in CONTENT_COLUMNS[1:8]),
+        **{name: row[name] for name in CONTENT_COLUMNS[1:8]},
         role=ROLES[row["role"]],
         call_like=bool(row["call_like"]),
         # ClickHouse's maps give the first value of a repeated key.
