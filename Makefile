@@ -10,8 +10,13 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-lab: demo/traces | .venv/.installed
-	$(BIN)/jupyter lab --ServerApp.root_dir=demo
+lab: .venv/.installed
+	$(BIN)/jupyter lab
+
+# The worked examples in contracts/ still select what their recorded manifests say.
+reproduce: demo
+	$(BIN)/traceeval check
+	$(BIN)/traceeval reproduce --source demo/traces --junit runs/junit.xml
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -25,9 +30,6 @@ bench: .venv/.installed-dev
 pins: .venv/.installed-dev
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
 		--no-header --no-annotate --quiet --output-file constraints.txt
-
-demo/traces: | .venv/.installed
-	$(BIN)/traceeval demo demo
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

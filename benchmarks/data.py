@@ -51,9 +51,8 @@ def day_rows(shape: Shape, day: int, first: int, count: int) -> str:
     sdk_keys = [
         "['gen_ai.operation.name', 'gen_ai.request.model', 'gen_ai.usage.input_tokens',"
         " 'gen_ai.usage.output_tokens', 'gen_ai.response.id', 'gen_ai.input.messages']",
-        "['openinference.span.kind', 'llm.model_name', 'llm.token_count.prompt',
-            'llm.token_count.completion',"
-        " 'session.id', 'input.value']",
+        "['openinference.span.kind', 'llm.model_name', 'llm.token_count.prompt',"
+        " 'llm.token_count.completion', 'session.id', 'input.value']",
         "['llm.request.type', 'gen_ai.response.model', 'gen_ai.usage.prompt_tokens',"
         " 'gen_ai.usage.completion_tokens', 'gen_ai.response.id', 'gen_ai.prompt.0.content']",
         "['ai.operationId', 'ai.model.id', 'ai.usage.promptTokens', 'ai.usage.completionTokens',"

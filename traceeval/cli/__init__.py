@@ -15,6 +15,8 @@ def load_commands() -> None:
 
 
 def main() -> None:
+    # As in `workspace.running`: seconds of each start, for a grammar that neither charts nor notebooks use.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     load_commands()
     try:
         app()

@@ -61,12 +61,14 @@ class Contract(Document):
     description: str | None = None
     source_window: SourceWindow
     unit: Literal["root_trace"] = "root_trace"
-    labels: Annotated[list[str], BeforeValidator(_listed), AfterValidator(_as_set)] = []
+    labels: Annotated[list[str], BeforeValidator(_listed), AfterValidator(_as_set)] = Field(default=[])
     """The labels of traceeval.yml that the rules or strata use."""
-    where: dict[str, Any] = {}
+    where: dict[str, Any] = Field(default={})
     """Rules that must all hold. A value that is not known fails its rule."""
-    exclude: Annotated[list[Exclusion], BeforeValidator(_listed), AfterValidator(_as_set)] = []
-    cost_states: Annotated[list[CostState], BeforeValidator(_listed), AfterValidator(_as_set)] = ["billed"]
+    exclude: Annotated[list[Exclusion], BeforeValidator(_listed), AfterValidator(_as_set)] = Field(default=[])
+    cost_states: Annotated[list[CostState], BeforeValidator(_listed), AfterValidator(_as_set)] = Field(
+        default=["billed"]
+    )
     """Which known parts of a trace's cost count towards `total_cost_usd_gte`."""
     pricing_version: VersionName | None = None
     """A price table under contracts/pricing."""
@@ -75,10 +77,10 @@ class Contract(Document):
     payload_policy_version: VersionName = DEFAULT_POLICY
     """The masking policy: the built-in one, or a version under contracts/redaction."""
     sampling: Sampling | None = None
-    scenarios: dict[str, ScenarioSpec] = {}
+    scenarios: dict[str, ScenarioSpec] = Field(default={})
     """What is right for each scenario, and what its records keep."""
     schema_version: Literal["trace-eval-v2"] = "trace-eval-v2"
-    evidence: dict[str, Any] = {}
+    evidence: dict[str, Any] = Field(default={})
     """Written by `derive`: what each threshold rests on."""
 
     @model_validator(mode="before")

@@ -19,7 +19,15 @@ from traceeval.documents import Document, plain_decimal
 EVERYTHING = "all"
 NOT_KNOWN = "(unknown)"
 
-Edge = Annotated[Decimal, BeforeValidator(parse_number), WithJsonSchema({"type": "number", "minimum": 0})]
+
+def _edge(value: Any) -> Decimal:
+    edge = parse_number(value)
+    if not edge:
+        raise ValueError("a band's edge must be above 0; write thousands without a comma, like 8000")
+    return edge
+
+
+Edge = Annotated[Decimal, BeforeValidator(_edge), WithJsonSchema({"type": "number", "exclusiveMinimum": 0})]
 Bands = Annotated[dict[str, Annotated[list[Edge], Field(min_length=1)]], Field(min_length=1, max_length=1)]
 Count = Annotated[StrictInt, Field(ge=0)]
 
