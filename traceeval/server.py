@@ -16,7 +16,7 @@ from traceeval.clickhouse import Compiler
 from traceeval.engine import Engine, LimitError, Query, QueryError, Settings
 from traceeval.errors import TraceevalError
 
-OLDEST_VERSION = (24, 8)
+OLDEST_VERSION = (25, 8)
 ATTEMPTS = 4
 RETRY_PAUSE_SECONDS = 0.25
 QUERY_TIMEOUT_SECONDS = 3600

@@ -102,8 +102,3 @@ def refusal(source):
     with pytest.raises(te.TraceevalError) as raised:
         roots(source)
     return str(raised.value)
-
-
-def needs_json_type(server):
-    if tuple(map(int, server.run("SELECT version()").split(".")[:2])) < (25, 3):
-        pytest.skip("the JSON type came with ClickHouse 25.3")

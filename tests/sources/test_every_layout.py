@@ -18,8 +18,6 @@ from traceeval.engine import local
 
 def stored(ddl):
     def write(server):
-        if "JSON" in ddl:
-            samples.needs_json_type(server)
         layouts.write_otel(server, week(), ddl)
         return server.url()
 
@@ -31,8 +29,6 @@ def parquet_bytes(ddl=layouts.OTEL_MAP_DDL):
 
     def write(server):
         stored(ddl)(server)
-        if "JSON" in ddl and server.run("SELECT version()") < "25.8":
-            pytest.skip("JSON is written to Parquet from ClickHouse 25.8")
         query = f"SELECT * FROM {server.table('otel_traces')}"
         Path("spans.parquet").write_bytes(server.front.execute(query, "Parquet"))
         return "spans.parquet"
@@ -143,7 +139,6 @@ def test_same_roots_and_content(server, expected, layout):
 
 
 def test_json_values_come_out_as_the_map_variant_writes_them(server):
-    samples.needs_json_type(server)
     attributes = {
         "app.scenario": "s",
         "input.value": {"question": "a/b", "filters": {"ids": [1, 2]}},
@@ -173,7 +168,6 @@ def test_json_values_come_out_as_the_map_variant_writes_them(server):
 
 @pytest.mark.parametrize("keys_columns", [True, False])
 def test_json_keys_columns_may_be_missing_or_filled_for_some_rows(server, keys_columns):
-    samples.needs_json_type(server)
     layouts.write_otel(server, [otlp.span(1, 1, None, {"app.scenario": "old"})], layouts.OTEL_JSON_DDL)
     newer = layouts.otel_row(otlp.span(2, 1, None, {"llm.operation": "new"}), typed=True)
     server.insert("otel_traces", [newer | {"SpanAttributesKeys": ["llm.operation"]}])

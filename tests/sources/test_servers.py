@@ -78,6 +78,11 @@ def test_bad_sources(traces, caplog):
         assert cause in refused(source, caplog)
 
 
+def test_an_old_server_is_refused(traces, monkeypatch):
+    monkeypatch.setattr("traceeval.server.OLDEST_VERSION", (99, 1))
+    assert "too old. Use 99.1 or later" in refusal(traces.url())
+
+
 def test_an_odd_password_works_typed_escaped_or_from_the_environment(traces, monkeypatch):
     escaped = traces.account(ODD_PASSWORD)
     user = escaped.partition(":")[0]
