@@ -224,6 +224,11 @@ def is_in(value: ir.Value, options: Iterable[Any] | ir.Column) -> ir.BooleanValu
     """Membership in a list, however long, or in a column of another query."""
     if isinstance(options, ir.Column):
         return GlobalIn(rel=options.as_table().op(), needle=value.op()).to_expr()
+    options = list(options)
+    if len(options) <= 3 and not isinstance(value.op(), Sql):
+        return any_of(
+            fn("equals", value, option, type=dt.boolean) for option in options
+        )  # quicker than a set
     texts = [_constant(option)[0] for option in options]
     return fn("in", value, sql(f"({', '.join(texts)})", dt.null), type=dt.boolean) if texts else const(False)
 

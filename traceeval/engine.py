@@ -191,6 +191,10 @@ class Embedded(Engine):
             "session_timezone": "UTC",
             # For people's own joins on the roots: an unmatched row is NULL, not 0.
             "join_use_nulls": 1,
+            # Compiling a roll-up's hundreds of small expressions costs more than it saves.
+            "compile_expressions": 0,
+            "compile_aggregate_expressions": 0,
+            "output_format_parquet_write_page_index": 0,
             "use_hive_partitioning": 0,
             "max_query_size": 2**28,
             "max_ast_elements": 10**7,

@@ -16,7 +16,7 @@ from ibis.common.graph import Graph
 from traceeval.clickhouse import Lambda, const
 
 # Repeating fewer nodes than this is cheaper for ClickHouse than planning one more subquery.
-REPEAT_LIMIT = 40
+REPEAT_LIMIT = 16
 
 
 def project(table: ir.Table, **columns: Any) -> ir.Table:

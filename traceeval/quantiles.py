@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import bdtr
 
 from traceeval import arrays
-from traceeval.clickhouse import MONEY, agg, collect, const, fn, struct, when
+from traceeval.clickhouse import MONEY, agg, collect, const, fn, sql, struct, when
 from traceeval.engine import Engine
 from traceeval.errors import TraceevalError
 from traceeval.layers import project
@@ -24,6 +24,7 @@ Number = int | Decimal
 
 EACH_TAIL = 0.025
 Z = 1.959964
+NEAR = 12  # ranks fetched around each normal approximation, which is within a few of the exact one
 # A tail sampler keeps the far tail whole, so unseen traces are taken to be at most this share of a tail.
 MOST_UNSEEN = 0.85
 # Money sorts several times faster as 64-bit counts of 1e-12 dollars, which hold this much.
@@ -141,20 +142,24 @@ def distributions(
 
 
 def _neighbourhoods(ordered: arrays.Array, levels: Sequence[Fraction]) -> dict[str, ir.Value]:
-    """The sorted values around each quantile, enough for its interval, whose ranks SQL cannot find."""
+    """The sorted values near each quantile and each end of its interval, whose exact ranks SQL cannot find."""
     n = arrays.size(ordered)
-    whole = ordered.type().value_type
-    summary = {
+    centres = [(float(level), z * math.sqrt(level * (1 - level))) for level in levels for z in (0, -Z, Z)]
+    firsts = arrays.each(
+        lambda level, spread: fn(
+            "toInt64", fn("greatest", level * n + spread * fn("sqrt", n) - NEAR // 2, 1)
+        ),
+        *(sql(str([centre[side] for centre in centres] or [0.5]), "array<float64>") for side in (0, 1)),
+    )
+    ranks = fn("arrayFlatten", arrays.each(lambda first: fn("range", first, first + NEAR), firsts))
+    is_money = ordered.type().value_type.is_decimal()
+    return {
         "n": n,
-        "mean": fn("arrayReduce", "avg", ordered) if whole.is_decimal() else fn("arrayAvg", _floats(ordered)),
+        "mean": fn("arrayReduce", "avg", ordered) if is_money else fn("arrayAvg", _floats(ordered)),
         "max": arrays.element(ordered, -1),
+        "firsts": firsts,
+        "near": arrays.pick(ordered, ranks),
     }
-    for place, level in enumerate(levels):
-        reach = fn("plus", fn("sqrt", fn("multiply", n, float(4 * level * (1 - level)))), 5)
-        first = fn("greatest", fn("toInt64", fn("minus", fn("multiply", n, float(level)), reach)), 1)
-        summary[f"first{place}_"] = first
-        summary[f"near{place}_"] = fn("arraySlice", ordered, first, fn("toInt64", fn("multiply", reach, 2.2)))
-    return summary
 
 
 def _floats(values: arrays.Array) -> arrays.Array:
@@ -177,16 +182,22 @@ def _summaries(found: Any, metric: int, narrowed: bool) -> list[Distribution]:
 def _read_ranks(found: Any, metric: int, levels: Sequence[Fraction], narrowed: bool) -> list[Distribution]:
     summaries = _summaries(found, metric, narrowed)
     n = np.array([summary.n for summary in summaries], dtype=np.int64)
-    for place, level in enumerate(levels):
-        near = found[f"near{place}_{metric}"].combine_chunks()
-        ranks = np.stack(
-            [-(-n * level.numerator // level.denominator), *interval_ranks(n, float(level))], axis=1
-        )
-        shift = near.offsets.to_numpy()[:-1] - found[f"first{place}_{metric}"].to_numpy()
-        positions = np.ma.masked_array(ranks + shift[:, None], (ranks < 1) | (ranks > n[:, None]))
-        values = [_exact(value, narrowed) for value in near.values.take(positions.ravel()).to_pylist()]
-        for at, summary in enumerate(summaries):
-            summary.quantiles[level] = Quantile(*values[3 * at : 3 * at + 3])
+    if not levels or not summaries:
+        return summaries
+    ranks = np.stack(
+        [
+            rank
+            for level in levels
+            for rank in (-(-n * level.numerator // level.denominator), *interval_ranks(n, float(level)))
+        ],
+        axis=1,
+    )
+    firsts, near = (found[f"{name}{metric}"].combine_chunks().flatten() for name in ("firsts", "near"))
+    places = np.arange(ranks.size) * NEAR + ranks.ravel() - firsts.to_numpy()
+    picked = near.take(np.ma.masked_array(places, ((ranks < 1) | (ranks > n[:, None])).ravel()))
+    values = iter(_exact(value, narrowed) for value in picked.to_pylist())
+    for summary in summaries:
+        summary.quantiles = {level: Quantile(next(values), next(values), next(values)) for level in levels}
     return summaries
 
 

@@ -140,8 +140,9 @@ class SpanReader:
     def role(self) -> ir.IntegerValue:
         """What the span is, as an index into ROLES."""
         codes = {value: ROLES.index(kind) for kind, values in self.mapping.kinds.items() for value in values}
-        claims = [lookup(lowered(self.first([spec])), codes, 0) for spec in self.mapping.fields["kind"]]
-        cases = [(claim > 0, claim) for claim in claims if not is_absent(claim)]
+        texts = [text for spec in self.mapping.fields["kind"] if not is_absent(text := self.first([spec]))]
+        claims = [lookup(fn("lower", text), codes, 0) for text in texts]
+        cases = [(claim > 0, claim) for claim in claims]
         for field, role in (("tool_name", "tool"), ("tool_failed", "tool"), ("model", "model")):
             cases.append((filled(self.text(field)), ROLES.index(role)))
         return fn("toUInt8", when(*(part for case in cases for part in case), 0), type=dt.uint8)
