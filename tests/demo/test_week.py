@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from traceeval.demo import week
-from traceeval.demo.week import PLANTED, generate_traces, write_week
+from traceeval.demo.texts import PLANTED
+from traceeval.demo.week import generate_traces, write_week
 
 DAY_NS = 86_400 * 10**9
 

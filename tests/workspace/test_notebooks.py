@@ -11,7 +11,7 @@ import pytest
 import traceeval as te
 from tests import otlp
 from tests.contracts.traffic import contract, snapshot, trace
-from traceeval.demo.week import PLANTED
+from traceeval.demo.texts import PLANTED
 from traceeval.errors import CheckFailed
 from traceeval.workspace import init, open_source, require_verified
 from traceeval.workspace.folder import NOTEBOOKS

@@ -29,10 +29,7 @@ from traceeval.demo.scenarios import (
     Tail,
     Tool,
 )
-from traceeval.demo.texts import PLANTED
 from traceeval.disk import replacing
-
-__all__ = ["PLANTED", "generate_traces", "write_week"]
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 PRICING_VERSION = "provider-rates-2026-06-01"

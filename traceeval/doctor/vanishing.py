@@ -18,8 +18,8 @@ from traceeval.doctor.checks import OTHER_SCENARIOS, Finding, Scenarios, example
 from traceeval.layers import project
 from traceeval.progress import progress
 from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.sources.base import Scan, Slots
-from traceeval.sources.span_layout import SpanLayout, whole
+from traceeval.sources.base import Scan, Slots, whole
+from traceeval.sources.span_layout import SpanLayout
 from traceeval.spans import filled
 from traceeval.window import DAY_NS, from_nanoseconds, nanoseconds
 

@@ -3,8 +3,9 @@
 from functools import cache
 from pathlib import Path
 
-from traceeval.masking.engine import Masker, MaskingError, Scope
+from traceeval.masking.engine import Masker, Scope
 from traceeval.masking.policy import BUILT_IN, Policy, check_policy, find_policy, publish_policy
+from traceeval.masking.text import MaskingError
 
 __all__ = [
     "Masker",

@@ -22,7 +22,7 @@ from traceeval.sampler.matching import either, negated
 from traceeval.sampler.policies import read_policy
 from traceeval.sampler.running import no_traces, run, span_layout
 from traceeval.snapshot import Snapshot
-from traceeval.sources.span_layout import whole
+from traceeval.sources.base import whole
 from traceeval.spans import KeysInUse
 from traceeval.window import DAY_NS, SECOND_NS, iso
 

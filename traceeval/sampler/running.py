@@ -24,8 +24,8 @@ from traceeval.sampler.matching import TRUE, Test, negated
 from traceeval.sampler.policies import Policy
 from traceeval.sampler.summaries import SUMMARY_KEY
 from traceeval.snapshot import Snapshot
-from traceeval.sources.base import Day, Scan, Slots
-from traceeval.sources.span_layout import SpanLayout, whole
+from traceeval.sources.base import Day, Scan, Slots, whole
+from traceeval.sources.span_layout import SpanLayout
 from traceeval.spans import KeysInUse
 from traceeval.window import DAY_NS, SECOND_NS
 
