@@ -8,6 +8,7 @@ from traceeval.errors import TraceevalError
 
 Moment = str | date | datetime
 
+MILLISECOND_NS = 10**6
 SECOND_NS = 10**9
 HOUR_NS = 3600 * SECOND_NS
 DAY_NS = 24 * HOUR_NS

@@ -13,12 +13,11 @@ from traceeval.metrics import LATENCY
 from traceeval.population import Population
 from traceeval.sources.base import Span
 from traceeval.spans import MAX_DURATION_NS
-from traceeval.window import DAY_NS, nanoseconds
+from traceeval.window import DAY_NS, MILLISECOND_NS, nanoseconds
 
 if TYPE_CHECKING:
     from traceeval.charts import Chart
 
-MS = 10**6
 EXCERPT = 400
 MAX_INDENT = 8
 COLUMNS = [
@@ -53,7 +52,7 @@ class Trace(Result):
             delivered = [span for _, spans in layout.content({day: [self.trace_id]}) for span in spans]
             mapping = layout.mapping
         margin = nanoseconds(snapshot.source.settings.span_margin)
-        end = start + ((root[LATENCY] + 1) * MS if root[LATENCY] is not None else DAY_NS)
+        end = start + ((root[LATENCY] + 1) * MILLISECOND_NS if root[LATENCY] is not None else DAY_NS)
         spans = [span for span in delivered if start - margin <= span.start_ns <= end + margin]
 
         paid = {call["cost_span_id"] or call["span_id"]: call for call in root["calls"]}
@@ -130,8 +129,8 @@ def _as_tree(delivered: list[Span]) -> Iterator[tuple[Span, int]]:
 
 
 def _line(span: Span, depth: int, start: int, call: dict[str, Any] | None) -> list[Any]:
-    duration = span.duration_ns / MS if 0 <= span.duration_ns <= MAX_DURATION_NS else float("nan")
-    timing = [round((span.start_ns - start) / MS, 3), duration]
+    duration = span.duration_ns / MILLISECOND_NS if 0 <= span.duration_ns <= MAX_DURATION_NS else float("nan")
+    timing = [round((span.start_ns - start) / MILLISECOND_NS, 3), duration]
     own = [
         span.span_id,
         span.parent_id or None,

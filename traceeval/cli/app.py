@@ -37,6 +37,7 @@ _SOURCE_HELP = (
     "Trace files, a clickhouse:// URL or a chdb:// URL. Default: TRACEEVAL_SOURCE, then traceeval.yml."
 )
 
+ContractArgument = Annotated[Path, typer.Argument(help="A contract's YAML file.")]
 SourceArgument = Annotated[str | None, typer.Argument(help=_SOURCE_HELP, show_default=False)]
 SourceOption = Annotated[str | None, typer.Option("--source", help=_SOURCE_HELP)]
 Since = Annotated[

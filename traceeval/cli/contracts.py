@@ -8,6 +8,7 @@ import typer
 
 from traceeval.cli.app import (
     ConfigOption,
+    ContractArgument,
     ContractsOption,
     Format,
     FormatOption,
@@ -23,7 +24,6 @@ from traceeval.cli.app import (
 )
 
 Names = list[str] | None
-ContractArgument = Annotated[Path, typer.Argument(help="A contract's YAML file.")]
 
 
 @app.command()

@@ -6,12 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from traceeval.cli.app import ConfigOption, ContractsOption, Format, FormatOption, SourceOption, app, show
+from traceeval.cli.app import (
+    ConfigOption,
+    ContractArgument,
+    ContractsOption,
+    Format,
+    FormatOption,
+    SourceOption,
+    app,
+    show,
+)
 
 if TYPE_CHECKING:
     from traceeval.exports import Export
 
-ContractArgument = Annotated[Path, typer.Argument(help="A contract's YAML file.")]
 ExportArgument = Annotated[Path, typer.Argument(help="An export's folder.", metavar="DIR")]
 SideArgument = Annotated[Path, typer.Argument(help="An export's folder or a contract's YAML file.")]
 

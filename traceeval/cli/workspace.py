@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from traceeval.cli.app import ConfigOption, ContractsOption, SourceOption, app, show
+from traceeval.cli.app import ConfigOption, ContractArgument, ContractsOption, SourceOption, app, show
 
 
 def _say(line: str) -> None:
@@ -46,7 +46,7 @@ def demo(folder: Annotated[Path, typer.Argument(help="The workspace to make.")] 
 
 @app.command()
 def review(
-    contract: Annotated[Path, typer.Argument(help="A contract's YAML file.")],
+    contract: ContractArgument,
     source: SourceOption = None,
     export: Annotated[Path | None, typer.Option(help="The export to describe. Default: a fresh one.")] = None,
     out: Annotated[Path | None, typer.Option(help="Default: reviews/<selection_id>.")] = None,

@@ -14,6 +14,7 @@ from traceeval.engine import LimitError
 from traceeval.errors import TraceevalError
 from traceeval.layers import project
 from traceeval.mapping import BLANKS, OUTCOMES, builtin
+from traceeval.metrics import LATENCY
 from traceeval.pricing import PriceTable
 from traceeval.server import Server
 from traceeval.settings import Settings
@@ -22,13 +23,11 @@ from traceeval.sources.summary_cells import NO_TEXT, Cells, find_column
 from traceeval.sources.table_files import Table
 from traceeval.spans import MAX_DURATION_NS, lookup, lowered
 from traceeval.usage import BILLED, CACHED, ESTIMATED, STATE_NAMES, UNKNOWN, declared_state
-from traceeval.window import DAY_NS, nanoseconds
+from traceeval.window import DAY_NS, MILLISECOND_NS, nanoseconds
 
 ROOT_SPAN_ID = "root"
 IDS_PER_QUERY = 2000
-LATENCY = "end_to_end_latency_ms"
 PAYLOAD_FIELDS = ("input", "output")
-MS = 10**6
 
 
 class SummaryLayout(Layout):
@@ -103,12 +102,12 @@ class SummaryLayout(Layout):
         start, latency = self._start(cells), values[LATENCY]
         if "ended_at" in cells.columns:
             length = _ns(cells.time("ended_at")) - _ns(start)
-            latency = fn("coalesce", latency, when(length >= 0, fn("intDiv", length, MS), None))
+            latency = fn("coalesce", latency, when(length >= 0, fn("intDiv", length, MILLISECOND_NS), None))
         failed = values["error_type"].notnull()
         if "completed" not in cells.columns:
             # Load testers write a zero for a request that was refused and so never timed.
             latency = when(failed & (latency == 0), None, latency)
-        latency = when(latency <= MAX_DURATION_NS // MS, latency, None)
+        latency = when(latency <= MAX_DURATION_NS // MILLISECOND_NS, latency, None)
         completed = values["completed"] if "completed" in cells.columns else latency.notnull()
         money, spoiled = _money(cells)
         stated_latency = cells.is_given(LATENCY) | cells.is_given("end_to_end_latency_s")
@@ -313,7 +312,7 @@ def _root_span(row: dict[str, Any], attributes: dict[str, str]) -> Span:
         status="error" if row["outcome"] == "terminal_error" else "unset",
         status_message="",
         start_ns=nanoseconds(row["started_at"]),
-        duration_ns=-1 if row[LATENCY] is None else row[LATENCY] * MS,
+        duration_ns=-1 if row[LATENCY] is None else row[LATENCY] * MILLISECOND_NS,
         role="",
         call_like=False,
         attributes=attributes,
