@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
@@ -26,12 +26,19 @@ MAX_DOCUMENT_VALUES = 2_000_000
 MAX_NUMBER_DIGITS = 400
 
 Model = TypeVar("Model", bound=BaseModel)
+# YAML reads a name of digits alone as a number.
+Text = Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)]
 
 
 class Document(BaseModel):
     """Base of every YAML model: immutable, and an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+def one_or_many(value: Any) -> Any:
+    """Where a list is wanted, one text may stand alone."""
+    return [value] if isinstance(value, str) else value
 
 
 def _decimal(text: str) -> Decimal:

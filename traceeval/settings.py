@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from traceeval import documents
 from traceeval.columns import ALL_COLUMNS, ROOTS
-from traceeval.documents import Document
+from traceeval.documents import Document, one_or_many
 from traceeval.mapping import CONTENT_FIELDS, Mapping, builtin, builtin_keys, terms
 from traceeval.window import parse_duration, parse_time
 
@@ -27,10 +27,6 @@ SUMMARY_FIELDS = (
     *(f"{name.removesuffix('_ms')}_s" for name in ROOTS if name.endswith("_ms")),
     *("ended_at", "currency", "input", "output"),
 )
-
-
-def _one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 def _valid_key(spec: str) -> str:
@@ -51,8 +47,8 @@ def _only_fields(section: str, names: Iterable[str], fields: Collection[str]) ->
 
 
 Time = Annotated[datetime, BeforeValidator(parse_time)]
-Names = Annotated[list[str], BeforeValidator(_one_or_many)]
-Keys = Annotated[list[Annotated[str, AfterValidator(_valid_key)]], BeforeValidator(_one_or_many)]
+Names = Annotated[list[str], BeforeValidator(one_or_many)]
+Keys = Annotated[list[Annotated[str, AfterValidator(_valid_key)]], BeforeValidator(one_or_many)]
 Outcome = Literal["success", "terminal_error", "cancelled", "policy_blocked", "partial"]
 Kind = Literal["model", "embedding", "retrieval", "tool", "queue", "workflow"]
 

@@ -13,17 +13,13 @@ from traceeval.contracts.rules import Where, parse_where, rule_schemas
 from traceeval.contracts.sampling import Sampling
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.contracts.writing import compact_yaml
-from traceeval.documents import Document
+from traceeval.documents import Document, one_or_many
 from traceeval.settings import Time
 from traceeval.window import Window, iso
 
 SCHEMA_VERSION = "trace-eval-v2"
 DEFAULT_POLICY = "redaction-v1"
 SCHEMA_FILE = "contract.schema.json"
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 def _as_set(values: list[Any]) -> list[Any]:
@@ -61,12 +57,14 @@ class Contract(Document):
     description: str | None = None
     source_window: SourceWindow
     unit: Literal["root_trace"] = "root_trace"
-    labels: Annotated[list[str], BeforeValidator(_listed), AfterValidator(_as_set)] = Field(default=[])
+    labels: Annotated[list[str], BeforeValidator(one_or_many), AfterValidator(_as_set)] = Field(default=[])
     """The labels of traceeval.yml that the rules or strata use."""
     where: dict[str, Any] = Field(default={})
     """Rules that must all hold. A value that is not known fails its rule."""
-    exclude: Annotated[list[Exclusion], BeforeValidator(_listed), AfterValidator(_as_set)] = Field(default=[])
-    cost_states: Annotated[list[CostState], BeforeValidator(_listed), AfterValidator(_as_set)] = Field(
+    exclude: Annotated[list[Exclusion], BeforeValidator(one_or_many), AfterValidator(_as_set)] = Field(
+        default=[]
+    )
+    cost_states: Annotated[list[CostState], BeforeValidator(one_or_many), AfterValidator(_as_set)] = Field(
         default=["billed"]
     )
     """Which known parts of a trace's cost count towards `total_cost_usd_gte`."""

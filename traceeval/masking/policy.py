@@ -7,7 +7,7 @@ import re2
 from pydantic import BeforeValidator, Field, field_validator
 
 from traceeval import versions
-from traceeval.documents import Document, content_sha256, load, read_yaml, to_yaml, validate
+from traceeval.documents import Document, Text, content_sha256, load, read_yaml, to_yaml, validate
 from traceeval.errors import TraceevalError
 
 BUILT_IN = "redaction-v1"
@@ -18,18 +18,17 @@ Kind = Literal[
     "NATIONAL_ID", "PASSPORT", "ACCOUNT", "BIRTH_DATE", "SECRET",
 ]  # fmt: skip
 _Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
-_Text = Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)]
 
 
 class Policy(Document):
     version: str | None = Field(default=None, pattern=versions.NAME_PATTERN)
     """The file's name without `.yml`. Publishing writes it."""
     description: str = ""
-    patterns: dict[Annotated[str, _Upper, Field(pattern=r"^[A-Z][A-Z_]*$")], _Text] = Field(default={})
+    patterns: dict[Annotated[str, _Upper, Field(pattern=r"^[A-Z][A-Z_]*$")], Text] = Field(default={})
     """More to mask: a kind, and an RE2 expression. If it has a group, only the first group is masked."""
-    drop_fields: tuple[_Text, ...] = ()
+    drop_fields: tuple[Text, ...] = ()
     """Keys whose whole value is dropped, at any depth."""
-    keep_values: tuple[_Text, ...] = ()
+    keep_values: tuple[Text, ...] = ()
     """Text that is never masked, such as the company's own address."""
     keep_kinds: tuple[Annotated[Kind, _Upper], ...] = ()
     """Built-in kinds that are not masked."""

@@ -10,13 +10,12 @@ from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationEr
 
 from traceeval import versions
 from traceeval.display import Result
-from traceeval.documents import Document, load, plain_decimal, to_yaml
+from traceeval.documents import Document, Text, load, one_or_many, plain_decimal, to_yaml
 from traceeval.errors import TraceevalError
 
 FOLDER = "sampler"
 
-_Text = Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)]
-_Keys = Annotated[tuple[_Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+_Keys = Annotated[tuple[Text, ...], BeforeValidator(one_or_many)]
 _Count = Annotated[int, Field(ge=0, lt=10**18)]
 
 
@@ -29,9 +28,9 @@ class Errors(Document):
 
 
 class Threshold(Document):
-    scenario: _Text | None
+    scenario: Text | None
     """`null` stands for the traces that have no scenario."""
-    route_class: _Text | None = None
+    route_class: Text | None = None
     """Left out, the thresholds hold for the route classes that have no entry of their own."""
     latency_ms_gte: Annotated[int, Field(ge=0, le=10**12)] | None = None
     cost_usd_gte: Annotated[Decimal, Field(gt=0, lt=10**12)] | None = None
@@ -57,7 +56,7 @@ class Attributes(Document):
     cost_usd: _Keys = ("llm.observed_cost_usd",)
     """The whole trace's cost, on its root. The collector cannot add up spans."""
     tool_failed: _Keys = ("llm.tool_call.failed",)
-    tool_spans: dict[_Text, _Keys] = Field(default={"gen_ai.operation.name": ("execute_tool",)})
+    tool_spans: dict[Text, _Keys] = Field(default={"gen_ai.operation.name": ("execute_tool",)})
     """Values that mark a span as a tool call (none: any value), which has failed if its status is ERROR."""
     remote_parents: bool = False
     """Roots may have a parent in a caller that is not collected."""
