@@ -58,7 +58,7 @@ class _Constructor(SafeConstructor):
             return self.construct_yaml_float(node)
 
 
-class _Representer(SafeRepresenter):
+class Representer(SafeRepresenter):
     def represent_decimal(self, value: Decimal) -> ScalarNode:
         text = plain_decimal(value)
         return self.represent_scalar(f"tag:yaml.org,2002:{'float' if '.' in text else 'int'}", text)
@@ -69,8 +69,8 @@ class _Representer(SafeRepresenter):
 
 _Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_decimal)
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.construct_yaml_str)
-_Representer.add_representer(Decimal, _Representer.represent_decimal)
-_Representer.add_representer(tuple, _Representer.represent_list)
+Representer.add_representer(Decimal, Representer.represent_decimal)
+Representer.add_representer(tuple, Representer.represent_list)
 
 
 def plain_decimal(value: Decimal) -> str:
@@ -146,12 +146,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise TraceevalError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def to_yaml(data: Mapping[str, Any]) -> str:
+def to_yaml(data: Mapping[str, Any], representer: type[Representer] = Representer, width: int = 110) -> str:
     yaml = YAML(typ="safe", pure=True)
-    yaml.Representer = _Representer
+    yaml.Representer = representer
     yaml.default_flow_style = False
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 110
+    yaml.width = width
     yaml.indent(mapping=2, sequence=4, offset=2)
     text = io.StringIO()
     yaml.dump(dict(data), text)
