@@ -17,6 +17,7 @@ from traceeval.sources.table_files import file_part, parquet_schema, read_parque
 _TEXT = (
     "TraceId SpanId ParentSpanId TraceState SpanName SpanKind ServiceName ScopeName StatusCode StatusMessage"
 )
+MAP = "Map(String, String)"
 _NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -26,9 +27,21 @@ def parquet_layout(paths: Sequence[Path], settings: Settings) -> OtelLayout:
         raise TraceevalError(
             f"{variants[True]} has attributes as JSON and {variants[False]} as maps. Give files of one kind."
         )
-    bag = "JSON" if True in variants else "Map(String, String)"
+    columns = otel_columns("JSON" if True in variants else MAP)
+    layout = OtelJsonLayout if True in variants else OtelLayout
+    return layout(
+        local(),
+        settings,
+        lambda: [timed_part(file_part(path).name, path) for path in paths],
+        table=read_parquet(paths, columns),
+        columns=columns,
+    )
+
+
+def otel_columns(bag: str) -> dict[str, str]:
+    """ClickHouse's types of the columns that are read, with attributes of the type `bag`."""
     # ClickHouse finds `Events.Name` in a nested `Events` too, and gives a missing column its default.
-    columns = dict.fromkeys(_TEXT.split(), "String") | {
+    return dict.fromkeys(_TEXT.split(), "String") | {
         "Timestamp": "DateTime64(9, 'UTC')",
         "Duration": "Int64",
         "SpanAttributes": bag,
@@ -36,14 +49,6 @@ def parquet_layout(paths: Sequence[Path], settings: Settings) -> OtelLayout:
         "Events.Name": "Array(String)",
         "Events.Attributes": f"Array({bag})",
     }
-    layout = OtelJsonLayout if True in variants else OtelLayout
-    return layout(
-        local(),
-        settings,
-        lambda: list(map(_part, paths)),
-        table=read_parquet(paths, columns),
-        columns=columns,
-    )
 
 
 def _is_json(path: Path) -> bool:
@@ -57,19 +62,19 @@ def _is_json(path: Path) -> bool:
     return not pa.types.is_nested(attributes)
 
 
-def _part(path: Path) -> Part:
+def timed_part(name: str, path: Path) -> Part:
+    """With the times of the file's first and last span, where its statistics have them."""
     with path.open("rb") as file:
         metadata = pq.read_metadata(file)
     place = [column.path for column in metadata.schema].index("Timestamp")
     groups = [metadata.row_group(index).column(place).statistics for index in range(metadata.num_row_groups)]
-    part = file_part(path)
     if not groups or not all(
         group and group.has_min_max and group.physical_type == "INT64" for group in groups
     ):
-        return part
+        return Part(name)
     unit = _NANOSECONDS[metadata.schema.to_arrow_schema().field("Timestamp").type.unit]
     return Part(
-        part.name,
+        name,
         min(group.min_raw for group in groups) * unit,
         max(group.max_raw for group in groups) * unit,
     )

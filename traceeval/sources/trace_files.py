@@ -6,33 +6,20 @@ from pathlib import Path
 import ibis.expr.types as ir
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from traceeval.clickhouse import fn, is_in, quote
 from traceeval.engine import local, path_pattern
 from traceeval.mapping import BLANKS
 from traceeval.sampler.weights import Samplers
 from traceeval.settings import Settings
-from traceeval.sources.base import Day, Part, Span, whole
+from traceeval.sources.base import Day, Span, whole
 from traceeval.sources.files import TraceFiles
 from traceeval.sources.otel import OtelLayout
+from traceeval.sources.otel_parquet import MAP, otel_columns, timed_part
 from traceeval.sources.span_layout import by_trace, with_roles
 from traceeval.spans import KeysInUse
 
-_BAG = "Map(String, String)"
-_TEXT = (
-    "TraceId SpanId ParentSpanId TraceState SpanName SpanKind ServiceName ScopeName StatusCode StatusMessage"
-)
-COLUMNS = dict.fromkeys(_TEXT.split(), "String") | {
-    "Timestamp": "DateTime64(9, 'UTC')",
-    "Duration": "Int64",
-    "SpanAttributes": _BAG,
-    "ResourceAttributes": _BAG,
-    "Events.Name": "Array(String)",
-    "Events.Attributes": f"Array({_BAG})",
-    "AttributeTypes": _BAG,
-    "SpanBytes": "Int64",
-}
+COLUMNS = otel_columns(MAP) | {"AttributeTypes": MAP, "SpanBytes": "Int64"}
 _COMMON_NAMES = {
     "TraceId": "trace_id",
     "SpanId": "span_id",
@@ -55,7 +42,13 @@ class FileLayout(OtelLayout):
         staged = self.files.stage(self.keep, BLANKS)
         structure = quote(", ".join(f"`{name}` {dtype}" for name, dtype in COLUMNS.items()))
         table = f"file({path_pattern(staged.parquet)}, Parquet, {structure})"
-        super().__init__(local(), settings, lambda: list(map(_part, staged.parquet)), table, COLUMNS)
+        super().__init__(
+            local(),
+            settings,
+            lambda: [timed_part(path.name, path) for path in staged.parquet],
+            table,
+            COLUMNS,
+        )
         self.notes += staged.notes
 
     def carried(self, rows: ir.Table, keys: KeysInUse, content: bool) -> dict[str, ir.Value]:
@@ -88,12 +81,3 @@ class FileLayout(OtelLayout):
 
 def _span_keys(trace_ids: pa.ChunkedArray, span_ids: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(trace_ids.cast(pa.string()), span_ids.cast(pa.string()), " ")
-
-
-def _part(parquet: Path) -> Part:
-    metadata = pq.read_metadata(parquet)
-    column = metadata.schema.names.index("Timestamp")
-    groups = [metadata.row_group(index).column(column).statistics for index in range(metadata.num_row_groups)]
-    if not groups or not all(group and group.has_min_max for group in groups):
-        return Part(parquet.name)
-    return Part(parquet.name, min(group.min_raw for group in groups), max(group.max_raw for group in groups))
