@@ -1,5 +1,5 @@
 """Altair charts, built from aggregates so that their size does not grow with the traces."""
 
-from traceeval.charts.drawing import THEME, Chart, save_chart, themed
+from traceeval.charts.drawing import Chart, save_chart
 
-__all__ = ["THEME", "Chart", "save_chart", "themed"]
+__all__ = ["Chart", "save_chart"]

@@ -4,7 +4,7 @@ Data moves through finding, chunks, decoding (with jaeger and protobuf), flatten
 `reading` drives these steps, and `staging` keeps their result as Parquet.
 """
 
-from traceeval.sources.files.finding import FoundFiles, find_files
-from traceeval.sources.files.staging import Staged, TraceFiles
+from traceeval.sources.files.finding import find_files
+from traceeval.sources.files.staging import TraceFiles
 
-__all__ = ["FoundFiles", "Staged", "TraceFiles", "find_files"]
+__all__ = ["TraceFiles", "find_files"]
