@@ -78,7 +78,7 @@ def test_a_stage_is_reused_until_something_changes(files_read, monkeypatch):
     assert samples.full_rows(path)[0]["SpanAttributes"]["tokens"] == "8"
     monkeypatch.setattr(staging, "_reader_code", lambda: "newer")
     others.append(files.stage(KEEP, BLANKS))
-    assert len({staged.fingerprint for staged in [first, *others]}) == 5
+    assert len({tuple(staged.parquet) for staged in [first, *others]}) == 5
 
     path.unlink()
     with pytest.raises(TraceevalError, match=r"traces\.json"):
@@ -114,7 +114,7 @@ def test_processes_can_stage_at_once():
     script = (
         "from traceeval.sources.files import *; import pyarrow.parquet as pq;"
         "staged = TraceFiles(find_files('traces.json').paths).stage(frozenset(), frozenset());"
-        "print(pq.read_metadata(staged.parquet[0]).num_rows, staged.fingerprint)"
+        "print(pq.read_metadata(staged.parquet[0]).num_rows, staged.parquet)"
     )
     runs = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in range(3)]
     (output,) = {run.communicate()[0] for run in runs}

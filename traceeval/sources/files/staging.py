@@ -46,7 +46,6 @@ REPETITIVE = ["SpanName", "SpanKind", "ServiceName", "ScopeName", "StatusCode", 
 class Staged(NamedTuple):
     parquet: list[Path]
     notes: list[str]
-    fingerprint: str
 
 
 class Receipt(msgspec.Struct):
@@ -86,7 +85,7 @@ class TraceFiles:
             raise TraceevalError(" ".join([f"No spans in {names}.", *notes, f"Give {decoding.FORMATS}."]))
         parquet = [part.parquet for part in parts]
         notes += left_out(without_spans, "no spans")
-        return Staged(parquet, notes, _digest([path.name for path in parquet]))
+        return Staged(parquet, notes)
 
     def read_traces(
         self, trace_ids: Collection[str], keep: frozenset[str], blanks: frozenset[str]
