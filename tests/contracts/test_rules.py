@@ -133,3 +133,10 @@ def test_an_id_matches_in_either_case(week):
     wanted = otlp.hex_id(13)
     selection = Selection(contract(where={"trace_id_in": [wanted.upper()]}), week[0])
     assert selection.registry["trace_id"].to_pylist() == [wanted]
+
+
+def test_only_a_misspelled_outcome_is_pointed_out(week):
+    selection = Selection(contract(where={"outcome_in": ["success", "partial", "sucess"]}), week[0])
+    assert [note for note in selection.funnel.notes if "outcome" in note] == [
+        "No trace in the window has outcome 'sucess'."
+    ]

@@ -137,6 +137,12 @@ class Where:
         return said | ({"any_of": [branch.written() for branch in branches]} if branches else {})
 
 
+def unknown_column(name: str, known: Iterable[str]) -> str:
+    return (
+        f"{no_such_column(name, known)} (a label of traceeval.yml needs `labels: [{name}]` in the contract)"
+    )
+
+
 def parse_where(written: Mapping[Any, Any], labels: Iterable[str] = (), place: str = "where") -> Where:
     if not isinstance(written, Mapping):
         raise ValueError(f"`{place}` must hold rules such as `latency_ms_gte: 8000`")
@@ -174,7 +180,7 @@ def _parse_rule(key: str, value: Any, types: dict[str, str]) -> Rule:
     name, operator = match.groups() if match else (key, "in")
     column = SPELLINGS.get(name, name)
     if column not in types:
-        raise ValueError(no_such_column(name, [*types, *SPELLINGS]))
+        raise ValueError(unknown_column(name, [*types, *SPELLINGS]))
     if operator not in OPERATORS:
         raise ValueError(f"ranges are half-open, use `{name}_gte` or `{name}_lt`")
     if operator != "in":

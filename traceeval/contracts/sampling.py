@@ -13,7 +13,15 @@ from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, field_va
 
 from traceeval import metrics
 from traceeval.clickhouse import fn, when
-from traceeval.contracts.rules import SPELLINGS, TOTAL, Rule, column_types, is_numeric, parse_number
+from traceeval.contracts.rules import (
+    SPELLINGS,
+    TOTAL,
+    Rule,
+    column_types,
+    is_numeric,
+    parse_number,
+    unknown_column,
+)
 from traceeval.documents import Document, plain_decimal
 
 EVERYTHING = "all"
@@ -83,7 +91,7 @@ class Sampling(Document):
         for name, edges in self.dimensions().items():
             dtype = types.get(SPELLINGS.get(name, name))
             if dtype is None:
-                raise ValueError(f"`sampling.strata`: {metrics.no_such_column(name, types)}")
+                raise ValueError(f"`sampling.strata`: {unknown_column(name, types)}")
             if edges and not is_numeric(dtype):
                 raise ValueError(f"`sampling.strata`: `{name}` is not a number, so it has no bands")
 

@@ -19,6 +19,7 @@ from traceeval.contracts.sampling import EVERYTHING
 from traceeval.display import Result
 from traceeval.errors import TraceevalError
 from traceeval.layers import project
+from traceeval.mapping import OUTCOMES
 from traceeval.pricing import PriceTable, find_prices, missing_prices
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def prices_for(contract: Contract, folders: list[Path]) -> PriceTable | None:
         if table := find_prices(contract.pricing_version, folder):
             return table
     if "estimated" in contract.cost_states:
-        raise missing_prices(contract.pricing_version, folders[0])
+        raise missing_prices(contract.pricing_version, folders[-1])
     return None
 
 
@@ -149,12 +150,13 @@ class Selection:
         failed = when(
             *(part for n, step in enumerate(self.steps) for part in (~step.passes, n)), len(self.steps)
         )
-        # A listed value that no trace has is most often a typing error.
+        # A listed value that no trace has is most often a typing error, unless it is a standard outcome.
         listed = [
             (rule, value)
             for rule in self.contract.rules.rules
             if rule.operator == "in" and rows[rule.column].type().is_string() and len(rule.value) <= 20
             for value in rule.value
+            if not (rule.column == "outcome" and value in OUTCOMES)
         ]
         seen = {
             f"seen{n}": agg("max", fn("ifNull", rows[rule.column] == value, False))
