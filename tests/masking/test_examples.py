@@ -45,6 +45,7 @@ postgres://app:⟦SECRET s3cr3t@x⟧@db.example.com:5432/app
 export OPENAI_API_KEY="⟦SECRET abc def⟧"; DB_PASSWORD=⟦SECRET hunter2⟧ run
 /login?user=7&password=⟦SECRET a%26b%20c⟧&next=1
 my password is ⟦SECRET sunshine⟧. мой пароль ⟦SECRET Qwerty123!⟧ құпия сөзім: ⟦SECRET almaty2020⟧
+Сәлем, ⟦PERSON Айгерім⟧! my pw is ⟦SECRET hunter22⟧
 The password for the wifi is "⟦SECRET blue horse⟧"
 <password>⟦SECRET hunter2⟧</password><id>7</id>
 {"password": "⟦SECRET a\"b, c\\⟧", "user_id": 7}

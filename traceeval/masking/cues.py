@@ -29,7 +29,7 @@ WORDS = {
         "|тел|телефон~|моб|мобильн~|сотов~|факс~|(?:по|пере)?звон~|по номеру|(?:мой|его|е[её]|наш) номер"
         "|ватсап~|ұялы|нөмірім~|хабарлас~|қоңырау",
         "BIRTH_DATE": "born|dob|d\\.o\\.b|birth ?(?:day|date)?|b-?day|рождени~|родил~|д\\.р|туған|туылған",
-        "PASSWORD": "pass(?:word|code|phrase|wd)|pwd|парол~|кодовое слово|құпия ?сөз~|құпиясөз~",
+        "PASSWORD": "pass(?:word|code|phrase|wd)|pwd?|парол~|кодовое слово|құпия ?сөз~|құпиясөз~",
         "PIN": "pin(?:[ -]?code)?|cvv2?|cvc2?|otp|(?:security|verification|one-time|2fa|sms|access) code"
         "|пин(?:-?код~)?|код~ (?:из смс|из sms|подтверждения)|смс-код~",
         "TOKEN": "(?:api|access|secret|private|licen[cs]e|my)[ _-]?key|token|secret|токен~|ключ~|кілт~",

@@ -30,7 +30,7 @@ _CORRECTIONS = {
     "athena luna ray sora hermes phoenix terra ernie bert elmo dolly rosetta tesla mercedes",
     "F": "doe",
     "B": "пак цой тен",
-    "c": "шот",
+    "c": "шот сәлем",
     "A": "julia cassandra travis jordan charlotte адам азамат назар арман света любовь вера надежда "
     "роман слава лилия роза",
     "p": "алматы астана астане астану астаны семей тараз орал ақтау актау ақтөбе атырау ростов саратов "
