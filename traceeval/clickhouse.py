@@ -77,12 +77,14 @@ class TableExpression(ops.DatabaseTable):
 
 
 class Compiler(ClickHouseCompiler):
+    """A `recent` engine can index an array by an array, and plans nested subqueries quickly."""
+
     # ibis writes a method for each of these into every subclass, which would replace `visit_Median`.
     SIMPLE_OPS: ClassVar[dict[Any, str]] = {}
 
-    def __init__(self, indexes_by_array: bool = True) -> None:
+    def __init__(self, recent: bool = True) -> None:
         super().__init__()
-        self.indexes_by_array = indexes_by_array
+        self.recent = recent
 
     def visit_Sql(self, op: Sql, *, text: str, dtype: dt.DataType) -> sge.Expression:
         return sge.Var(this=text)
@@ -90,7 +92,7 @@ class Compiler(ClickHouseCompiler):
     def visit_Call(self, op: Call, *, function: str, operands: Any, dtype: dt.DataType) -> sge.Expression:
         if function == "pick":
             values, positions = operands
-            if self.indexes_by_array:
+            if self.recent:
                 return self.f.anon.arrayElement(values, positions)
             ranges = self.f.anon.arrayMap(sge.Var(this="_at -> (_at, 1)"), positions)
             return self.f.anon.arrayReduceInRanges("any", ranges, values)

@@ -14,7 +14,7 @@ from traceeval.collecting import Collected, Weighing
 from traceeval.columns import CALL, fault_bit, snapshot_columns
 from traceeval.forest import Forest
 from traceeval.items import Items, Taken, item
-from traceeval.layers import project
+from traceeval.layers import project_deep
 from traceeval.mapping import OUTCOMES, Mapping, builtin
 from traceeval.sampler.summaries import unknown_without_children
 from traceeval.spans import (
@@ -66,8 +66,8 @@ def roll_up(
     types = snapshot_columns(list(reader.mapping.labels))
     columns = {name: cast(columns[name], dtype) for name, dtype in types.items()}
     if days is None:
-        return project(collected.rows, **columns)
-    roots = project(collected.rows, **columns, into_day=trace.start - collected.rows.day)
+        return project_deep(collected.rows, **columns)
+    roots = project_deep(collected.rows, **columns, into_day=trace.start - collected.rows.day)
     return roots.filter(roots.into_day >= 0, roots.into_day < DAY_NS).select(*types)
 
 

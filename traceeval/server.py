@@ -17,6 +17,7 @@ from traceeval.engine import Engine, LimitError, Query, QueryError, Settings
 from traceeval.errors import TraceevalError
 
 OLDEST_VERSION = (25, 8)
+RECENT_VERSION = (26, 12)
 ATTEMPTS = 4
 RETRY_PAUSE_SECONDS = 0.25
 QUERY_TIMEOUT_SECONDS = 3600
@@ -77,13 +78,11 @@ class Server(Engine):
         with self.plain_errors():
             client = self._connect()
         version = str(client.server_version)
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
+        release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+        if release < OLDEST_VERSION:
             raise self._too_old(version)
         self._guard_against_cuts(client)
-        try:
-            client.raw_query("SELECT [1][[1]]")
-        except ClickHouseError:
-            self.compiler = Compiler(indexes_by_array=False)
+        self.compiler = Compiler(recent=release >= RECENT_VERSION)
         return client
 
     def raw(self, query: Query, form: str, settings: Settings = None) -> bytes:

@@ -31,11 +31,9 @@ def differences(spans, found, expected):
     return "\n".join(lines + [repr(span) for span in spans if span.trace_id == smallest])
 
 
-@pytest.mark.parametrize(
-    ("seed", "priced", "indexes_by_array"), [(1, False, True), (2, True, True), (3, True, False)]
-)
-def test_random_span_trees_give_the_oracles_roots(seed, priced, indexes_by_array, monkeypatch):
-    monkeypatch.setattr(Engine, "compiler", Compiler(indexes_by_array))
+@pytest.mark.parametrize(("seed", "priced", "recent"), [(1, False, True), (2, True, True), (3, True, False)])
+def test_random_span_trees_give_the_oracles_roots(seed, priced, recent, monkeypatch):
+    monkeypatch.setattr(Engine, "compiler", Compiler(recent))
     spans = trees.traces(seed, 3000)
     found = roll(spans, prices=trees.PRICE_TABLE if priced else None)
     if report := differences(spans, found, oracle.roots(spans, trees.PRICES if priced else None)):
