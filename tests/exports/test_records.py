@@ -232,6 +232,13 @@ def test_bands_and_explicit_quotas(source):
     assert te.verify(export).ok
 
 
+def test_quotas_that_draw_nothing_are_refused(source):
+    sampling = {"seed": 5, "strata": ["outcome"], "quotas": {"sucess": 2}}
+    with pytest.raises(TraceevalError, match=r"(?s)samples no trace.*outcome=success"):
+        te.export(contract(sampling=sampling), source, "out")
+    assert not Path("out").exists()
+
+
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=6), st.integers(1, 200), st.integers(0, 4))
 def test_a_larger_total_takes_nothing_back(sizes, total, floor):
     sizes = {str(n): size for n, size in enumerate(sizes)}

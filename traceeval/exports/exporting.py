@@ -46,6 +46,11 @@ def export(
     selection = Selection(recipe.contract, snapshot_for(recipe.contract, connect(source), recipe.folders))
     selection.require_traces()
     plan = Plan.of(recipe, selection)
+    if not any(line["sampled"] for line in selection.strata.lines):
+        raise TraceevalError(
+            f"{recipe.contract.selection_id} samples no trace. Give `sampling.quotas` a stratum that has "
+            f"candidates.\n{selection.strata.to_text()}"
+        )
     made = _deliver(plan, target, chosen, started_at)
     made.notes += [*selection.funnel.notes, *_contract_notes(plan, selection)]
     return made
