@@ -79,6 +79,7 @@ def test_a_draft_is_checked_and_can_be_published_in_place(cli, article):
     assert draft.read_text() == ARTICLE
     draft.write_text(ARTICLE.replace("8000", "1"))
     assert "edited" in te.check().problems[0]
+    assert te.check(".").problems == te.check().problems
     assert cli("check", "absent")[0] == 2
 
 

@@ -76,6 +76,8 @@ def check(folder: str | Path = "contracts") -> Check:
     folder = Path(folder)
     if not folder.is_dir():
         raise TraceevalError(f"{folder} is not a folder. Give the folder that holds the contracts.")
+    if (folder / "contracts").is_dir() and not versions.read_lock(folder):  # a workspace
+        folder /= "contracts"
     checkers: dict[str, Callable[[Path], object]] = {
         "": _check_contract,
         "pricing": check_prices,
