@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,8 @@ def test_bad_input_gets_one_plain_message(traces, arguments, cause):
     assert cause in done.stderr
     assert len(done.stderr.splitlines()) == 1
     assert not Path("contracts").exists()
+
+
+def test_the_version_is_printed():
+    done = traceeval("--version")
+    assert (done.returncode, done.stdout) == (0, f"traceeval {version('traceeval')}\n")

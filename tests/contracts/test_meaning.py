@@ -194,6 +194,7 @@ SEEN_BY_SCHEMA = [
     ("unit: root_trace", "sampling: {total: 5}", "`sampling.seed` is missing"),
     ("selection_id: eval", "selection_id: ../eval", "selection_id"),
     ("latency_ms_gte", "latncy_ms_gte", "did you mean `latency_ms`"),
+    ("completed: true", "started_at_gte: 2026-06-02", "under `source_window`"),
     ("completed: true", "tenant_in: [acme]", "needs `labels: "),
     ("latency_ms_gte", "latency_ms_gt", "half-open"),
     ("environment:", "environment_gte:", "not a number"),

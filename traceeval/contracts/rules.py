@@ -138,6 +138,8 @@ class Where:
 
 
 def unknown_column(name: str, known: Iterable[str]) -> str:
+    if name == "started_at":
+        return "bound the time under `source_window`, or use `day` as a stratum"
     return (
         f"{no_such_column(name, known)} (a label of traceeval.yml needs `labels: [{name}]` in the contract)"
     )
