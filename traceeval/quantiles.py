@@ -142,7 +142,7 @@ def distributions(
 
 
 def _neighbourhoods(ordered: arrays.Array, levels: Sequence[Fraction]) -> dict[str, ir.Value]:
-    """The sorted values near each quantile and each end of its interval, whose exact ranks SQL cannot find."""
+    """The sorted values near each quantile and its interval's ends, whose exact ranks SQL cannot find."""
     n = arrays.size(ordered)
     centres = [(float(level), z * math.sqrt(level * (1 - level))) for level in levels for z in (0, -Z, Z)]
     firsts = arrays.each(

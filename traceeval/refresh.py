@@ -50,7 +50,7 @@ class Refreshed:
 
 @cache
 def rules_digest() -> str:
-    """Any change to the package may be a change to the roll-up."""
+    """Of all the code that a roll-up runs. Staged trace files have a digest of their own."""
     package = Path(__file__).parent
     digest = hashlib.sha256()
     for pattern in ("*.py", "*.yml", "sources/*.py", "pricing/*.py", "sampler/*.py"):

@@ -39,9 +39,8 @@ from traceeval.usage import (
     Prices,
     declared_state,
 )
-from traceeval.window import DAY_NS
+from traceeval.window import DAY_NS, MILLISECOND_NS
 
-MS = 10**6
 PART_LATENCIES = {"retrieval": "retrieval_latency_ms", "tool": "tool_latency_ms", "queue": "queue_wait_ms"}
 # A root total and its calls may differ by float noise, or by rounding to a hundredth of a cent.
 TOTAL_TOLERANCE = Decimal("0.0001")
@@ -333,7 +332,7 @@ def _names(texts: Array) -> Array:
 
 
 def _whole_ms(nanoseconds: ir.IntegerValue) -> ir.IntegerValue:
-    return fn("intDiv", nanoseconds, MS)
+    return fn("intDiv", nanoseconds, MILLISECOND_NS)
 
 
 def _state_name(state: ir.IntegerValue) -> ir.StringValue:

@@ -4,13 +4,14 @@ import os
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from traceeval import documents
 from traceeval.errors import TraceevalError
 from traceeval.pricing import PriceTable, find_prices, missing_prices
 from traceeval.settings import Settings, load_settings
 from traceeval.snapshot import Snapshot, take_snapshot
 from traceeval.sources.base import Layout
 from traceeval.sources.locations import Location, locate
-from traceeval.window import Moment, parse_duration
+from traceeval.window import Moment
 
 
 class Source:
@@ -61,10 +62,8 @@ def connect(
         return source
     settings = load_settings(config)
     if span_margin is not None:
-        try:
-            settings = settings.model_copy(update={"span_margin": parse_duration(span_margin)})
-        except ValueError as error:
-            raise TraceevalError(f"span_margin: {error}") from None
+        checked = documents.validate(Settings, {"span_margin": span_margin}, "connect")
+        settings = settings.model_copy(update={"span_margin": checked.span_margin})
     text = os.fspath(source or "") or os.environ.get("TRACEEVAL_SOURCE")
     if not text and settings.source:
         is_url = "://" in settings.source

@@ -187,11 +187,13 @@ def derive(
         )
     rules |= {"scenario_in": scenarios} if scenarios else {}
     selection = Selection(contract_with(threshold_rules), snapshot)
-    selection.require_traces()
+    (counted,) = snapshot.engine.rows(selection.rows.aggregate(traces=selection.rows.count()))
+    if not counted["traces"]:
+        selection.require_traces()
     summary = {
         "window": selection.contract.source_window.written(),
         "snapshot": snapshot.fingerprint,
-        "selected": selection.funnel.lines[-1]["remaining"],
+        "selected": counted["traces"],
         **({"weighted": True} if population.weighted else {}),
     }
     return selection.contract.changed(evidence=summary | {"thresholds": evidence})

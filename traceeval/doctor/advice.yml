@@ -58,7 +58,7 @@ unexplained_zero:
     A bare zero is not taken as free. Set `cost.accounting_state` to cached, local or billed beside it, and write no
     amount where none is known.
 invalid_cost:
-  problem: A cost that is negative or not a number
+  problem: A cost that is negative, a million dollars or more, or not a number
   fix: It counts as unknown. Write the amount as a plain number, with a decimal point and no currency sign.
 no_exchange_rate:
   problem: A currency with no exchange rate

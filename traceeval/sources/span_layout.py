@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import ibis.expr.types as ir
 import pyarrow as pa
 
 from traceeval import arrays
-from traceeval.clickhouse import fn, when
+from traceeval.clickhouse import fn, table_expression, when
 from traceeval.engine import LimitError
 from traceeval.layers import project
 from traceeval.pricing import PriceTable
@@ -16,7 +18,7 @@ from traceeval.rollup import roll_up
 from traceeval.sampler.summaries import SUMMARY_KEY
 from traceeval.sampler.weights import Samplers
 from traceeval.sources.base import Day, Layout, Scan, Slots, Span, whole
-from traceeval.spans import ROLES, KeysInUse, SpanReader, filled, valid_duration
+from traceeval.spans import ROLES, SPAN_COLUMNS, KeysInUse, SpanReader, filled, valid_duration
 from traceeval.usage import Prices
 from traceeval.window import DAY_NS, HOUR_NS, SECOND_NS, nanoseconds
 
@@ -25,6 +27,8 @@ ORDINARY_SPAN_NS = 120 * SECOND_NS
 # How far before a window a root is sought whose children reach into it.
 LOOK_BACK_NS = 7 * DAY_NS
 IDS_PER_QUERY = 500
+ROWS_PER_BATCH = 256
+_SPANS_SLOT = "\0spans\0"
 
 
 class SpanLayout(Layout):
@@ -115,13 +119,16 @@ class SpanLayout(Layout):
 
     def content(self, wanted: dict[Day, list[str]]) -> Iterator[tuple[str, list[Span]]]:
         in_use = self.mapped_keys(list(wanted))
+        # Compiled once, over a table that each batch's spans stand in for.
+        any_spans = table_expression(_SPANS_SLOT, SPAN_COLUMNS, self.engine)
+        query = self.engine.to_sql(with_roles(SpanReader(any_spans, in_use, self.mapping), *CONTENT_COLUMNS))
         for day, trace_ids in wanted.items():
             pending = [trace_ids[at : at + IDS_PER_QUERY] for at in range(0, len(trace_ids), IDS_PER_QUERY)]
             while pending:
                 batch = pending.pop()
-                reader = SpanReader(self.spans(day.scan, in_use, batch, content=True), in_use, self.mapping)
+                spans = self.engine.to_sql(self.spans(day.scan, in_use, batch, content=True))
                 try:
-                    rows = self.engine.arrow(with_roles(reader, *CONTENT_COLUMNS))
+                    rows = self.engine.arrow(query.replace(_SPANS_SLOT, f"({spans})"))
                 except LimitError:
                     if len(batch) == 1:
                         raise
@@ -154,13 +161,10 @@ def _valid_text(value: ir.Value) -> ir.Value:
 
 def by_trace(rows: pa.Table) -> Iterator[tuple[str, list[Span]]]:
     """Rows with CONTENT_COLUMNS, `role` and `call_like`, a trace at a time."""
-    places: dict[str, list[int]] = {}
-    for place, trace_id in enumerate(rows["trace_id"].to_pylist()):
-        places.setdefault(trace_id, []).append(place)
-    rows = rows.combine_chunks()
-    for trace_id, taken in places.items():
-        spans = map(_span, rows.take(taken).to_pylist())
-        if kept := [span for span in spans if SUMMARY_KEY not in span.attributes]:
+    batches = rows.sort_by("trace_id").to_batches(ROWS_PER_BATCH)
+    plain = (row for batch in batches for row in batch.to_pylist())
+    for trace_id, of_trace in groupby(plain, itemgetter("trace_id")):
+        if kept := [span for span in map(_span, of_trace) if SUMMARY_KEY not in span.attributes]:
             yield trace_id, kept
 
 
