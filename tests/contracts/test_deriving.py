@@ -199,3 +199,14 @@ def test_commands(cli):
     drift = ["drift", "contracts/slow-v2.yml", "--source", "spans.jsonl"]
     assert cli(*drift)[0] == 1
     assert cli(*drift, "--until", "2026-06-03")[0] == 0
+
+
+def test_trace_text_with_personal_data_stays_out_of_the_contract(tmp_path):
+    odd = trace("odd", 5, "chat", root={"app.outcome": "sent to dana.k@example.com"})
+    found = snapshot([*ladder("chat", 10, n=9), odd, trace("named", 5, "for dana.k@example.com")], tmp_path)
+    contract = found.derive("slow", scenario="chat", latency=1)
+    assert "dana.k" not in contract.to_yaml()
+    assert contract.evidence["selected"] == 10
+    with pytest.raises(te.TraceevalError, match="hold personal data") as refusal:
+        found.derive("slow", scenario="each", latency=1)
+    assert "dana.k" not in str(refusal.value)

@@ -13,6 +13,7 @@ from traceeval.contracts.model import SCHEMA_VERSION, Contract
 from traceeval.contracts.rules import parse_number
 from traceeval.contracts.selection import Selection
 from traceeval.contracts.shares import at_least, daily_shares, threshold_rule
+from traceeval.display import mask_texts
 from traceeval.errors import TraceevalError
 from traceeval.layers import project
 from traceeval.mapping import OUTCOMES
@@ -160,7 +161,11 @@ def derive(
     rules |= _population_rules(widest.contract, seen, environment, outcomes)
     base = Selection(contract_with({}), snapshot)
     population = Population(snapshot, base.traffic, base.contract.cost_states, snapshot.facts.weighted)
-    scenarios = _scenarios(population) if each_scenario else scenarios
+    if each_scenario and (personal := _personal(scenarios := _scenarios(population))):
+        raise TraceevalError(
+            f"These scenarios hold personal data, which a contract would carry into its exports: "
+            f"{_some(personal)}. Name the scenarios that you want."
+        )
     if stray := named - set(scenarios):
         raise TraceevalError(
             f"A threshold is given for {_some(sorted(stray))}, which is not a chosen scenario."
@@ -212,13 +217,20 @@ def _population_rules(
             raise TraceevalError(
                 f"These traces mix environments ({listed}). Name one with `environment`, or 'any'."
             )
-        environment = production or sorted(present)
+        environment = production or (None if _personal(sorted(present)) else sorted(present))
     rules: dict[str, Any] = {}
     if metrics.as_list(environment) not in ([], ["any"]):
         rules["environment_in"] = metrics.as_list(environment)
-    if outcomes or ("outcome" not in ruled and all(row["outcome"] for row in seen)):
-        rules["outcome_in"] = metrics.as_list(outcomes) or [*OUTCOMES, *(row["outcome"] for row in seen)]
+    found = [row["outcome"] for row in seen]
+    if outcomes or ("outcome" not in ruled and all(found) and not _personal(found)):
+        rules["outcome_in"] = metrics.as_list(outcomes) or [*OUTCOMES, *found]
     return rules
+
+
+def _personal(texts: list[str]) -> list[str]:
+    """The masked form of each text that masking changes. A contract is shared as it is, so it gets none."""
+    texts = [text for text in texts if text not in OUTCOMES]
+    return [safe for text, safe in zip(texts, mask_texts(texts), strict=True) if safe != text]
 
 
 def _some(items: Sequence[str], separator: str = ", ") -> str:

@@ -96,7 +96,14 @@ class Fetch:
                         "payload_policy_version": self.contract.payload_policy_version,
                         "expected_result": spec.expected_result,
                         "calls": [
-                            call | {"model": self.labels.mask("models", call["model"])} for call in calls
+                            call
+                            | {
+                                "model": self.labels.mask("models", call["model"]) or None,
+                                "cost_span_id": None
+                                if call["cost_usd"] is None
+                                else call["cost_span_id"] or call["span_id"],
+                            }
+                            for call in calls
                         ],
                     }
                 )

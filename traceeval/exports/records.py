@@ -59,7 +59,7 @@ _OWN = {
     "payload_policy_version": "!string",
     **CONTENT,
     "expected_result": "string",
-    "calls": DETAILS["calls"],
+    "calls": DETAILS["calls"].replace("cost_span_id: !", "cost_span_id: ").replace("model: !", "model: "),
 }
 _TEXTS = ("input", "instructions", "output", "error_message")
 _LIST_TEXTS = {
