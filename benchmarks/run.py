@@ -4,11 +4,10 @@ import json
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from tabulate import tabulate
 
-from benchmarks import data, reading
+from benchmarks import reading
 from benchmarks.data import Shape
 
 SHAPES = {
@@ -29,9 +28,10 @@ DEFAULT = [*(name for name in SHAPES if name != "10m"), "files"]
 
 def measure(shape: Shape) -> list[dict]:
     with tempfile.TemporaryDirectory() as folder:
-        data.build(Path(folder) / "db", shape)
-        command = [sys.executable, "-m", "benchmarks.steps", "measure", folder, json.dumps(vars(shape))]
-        lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+        # Apart, as a process inherits the peak memory of the one that starts it.
+        for job in ("build", "measure"):
+            command = [sys.executable, "-m", "benchmarks.steps", job, folder, json.dumps(vars(shape))]
+            lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     return [json.loads(line) for line in lines]
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import duckdb
 
 import traceeval as te
-from benchmarks.data import DAYS, Shape, insert_day
+from benchmarks.data import DAYS, Shape, build, insert_day
 from traceeval import sampler
 from traceeval.clickhouse import fn
 from traceeval.contracts.selection import Selection
@@ -218,6 +218,8 @@ if __name__ == "__main__":
         print(json.dumps(hand_sql(folder, shape)))
     elif job == "duckdb":
         print(duckdb_tails(folder))
+    elif job == "build":
+        build(folder / "db", shape)
     elif job == "insert":
         insert_day(folder / "db", shape, DAYS)
     else:

@@ -8,7 +8,6 @@ from tests import layouts, otlp
 from tests.front import front, server  # noqa: F401
 from tests.otlp import DAY, HOUR, MIDNIGHT, NOON, hex_id, span
 from tests.rollup.rolling import snapshot
-from tests.sources.samples import needs_json_type
 from traceeval.cli import main
 from traceeval.columns import FAULTS
 from traceeval.doctor import checks, diagnose, vanishing
@@ -251,8 +250,6 @@ def test_a_store_that_looks_sampled_is_reported(monkeypatch):
 @pytest.mark.parametrize("layout", ["Map", "JSON", 3, 4])
 def test_a_rename_is_found_on_a_server_in_each_layout(server, layout):  # noqa: F811
     spans = days(lambda day, _: ({}, {"team.org" if day else "team.tenant": "x"}), (5, 5))
-    if layout == "JSON":
-        needs_json_type(server)
     if isinstance(layout, int):
         layouts.write_langfuse(server, spans, layout)
     else:
