@@ -195,6 +195,7 @@ class Embedded(Engine):
             "compile_expressions": 0,
             "compile_aggregate_expressions": 0,
             "output_format_parquet_row_group_size": 2**17,  # a row group is held in memory until it is full
+            "output_format_parquet_write_checksums": 0,  # a kept file's name has the checksum of it all
             "output_format_parquet_write_page_index": 0,
             "use_hive_partitioning": 0,
             "max_query_size": 2**28,

@@ -37,7 +37,10 @@ def cost_usd(rows: ir.Table, cost_states: Collection[str] = KNOWN_PARTS) -> ir.D
             "`cost_states` must list billed, estimated or both. An unknown cost is never counted."
         )
     parts = [rows[f"{state}_cost_usd"] for state in KNOWN_PARTS if state in cost_states]
-    return fn("ifNull", fn("plus", *parts), fn("ifNull", *parts)) if len(parts) > 1 else parts[0]
+    if len(parts) == 1:
+        return parts[0]
+    summed = fn("plus", *(fn("ifNull", part, Decimal(0)) for part in parts))
+    return when(parts[0].isnull() & parts[1].isnull(), None, summed)
 
 
 def is_partial(rows: ir.Table, cost_states: Collection[str] = KNOWN_PARTS) -> ir.BooleanValue:
