@@ -74,7 +74,8 @@ class ParquetStore(Store):
     engine = local()
 
     def write(self, label: str, engine: Engine, query: Query) -> str:
-        rows = engine.raw(query, "Parquet")
+        # Small blocks stay in the processor's cache through a roll-up's many steps. A server is sent none.
+        rows = engine.raw(query, "Parquet", {"max_block_size": 4096})
         name = f"{label}-{secrets.token_hex(6)}-{zlib.crc32(rows):08x}.parquet"
         with disk.replacing(self.folder / name) as partial:
             partial.write_bytes(rows)
