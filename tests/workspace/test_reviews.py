@@ -21,7 +21,7 @@ def test_a_review_covers_the_export_and_trace_text_stays_text(cli):
     )
     sampling = {"seed": 0, "strata": ["scenario"], "per_stratum": 2}
     path = week.derive(
-        "slow", scenario="each", latency="p90", sampling=sampling, description="# <b>Why</b>"
+        "slow", scenario=names, latency="p90", sampling=sampling, description="# <b>Why</b>"
     ).save()
     assert cli("review", path, "--source", SOURCE)[:2] == (
         0,
