@@ -241,11 +241,14 @@ def struct(**fields: Any) -> ir.StructValue:
     return Call("tuple", nodes, dtype).to_expr()
 
 
-def function_of(body: Callable[..., Any], types: Sequence[dt.DataType]) -> ir.Value:
-    """A ClickHouse lambda from a Python function."""
+def function_of(body: Callable[..., Any], types: Sequence[dt.DataType], prefix: str = "") -> ir.Value:
+    """A ClickHouse lambda from a Python function.
+
+    One that is built apart from the lambda that it ends up in needs a `prefix`, or it hides that one's names.
+    """
     depth = _lambda_depth.get()
     parameters = tuple(
-        ops.Argument(f"{'xyzw'[depth]}{n}", ds.columnar, dtype) for n, dtype in enumerate(types)
+        ops.Argument(f"{prefix or 'xyzw'[depth]}{n}", ds.columnar, dtype) for n, dtype in enumerate(types)
     )
     token = _lambda_depth.set(depth + 1)
     try:

@@ -93,7 +93,7 @@ def disagreements(calls, found):
     ]
 
 
-def test_every_model_at_every_date_hour_and_tier(pinned, estimates):
+def test_every_model_at_every_date_hour_and_tier(pinned, snapshot_costs):
     random = Random(0)
     calls = [
         {
@@ -106,7 +106,7 @@ def test_every_model_at_every_date_hour_and_tier(pinned, estimates):
         for at in moments(model)
         for size in sizes(model)
     ]
-    found = estimates(pinned, calls)
+    found = snapshot_costs(pinned, calls)
     assert disagreements(calls, found)[:3] == []
     assert sum(cost is not None for cost in found) > 0.8 * len(calls) > len(MODELS)
 

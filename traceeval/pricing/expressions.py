@@ -103,7 +103,7 @@ def estimate(
         return amount
 
     # ibis would write the lookup out again for each rate; a lambda's argument names it once.
-    costs = fn("arrayMap", function_of(cost, [dt.int64]), fn("array", lookup.position))
+    costs = fn("arrayMap", function_of(cost, [dt.int64], "rates"), fn("array", lookup.position))
     dollars = fn("multiply", fn("arrayElement", costs, 1), sql("toDecimal32('0.000001', 6)", MONEY))
     possible = all_of(count.between(0, MAX_TOKENS) for count in (total, *counts.values()))
     return when(possible, _to_money(dollars), None)
