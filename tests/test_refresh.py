@@ -192,3 +192,14 @@ def test_several_processes_share_a_folder_and_a_cache(folder):
     assert [run.returncode for run in runs] == [0, 0]
     assert outputs[0] == outputs[1]
     assert len(outputs[0].splitlines()) == 3
+
+
+def test_a_change_to_any_file_of_the_package_changes_the_rules_digest(tmp_path, monkeypatch):
+    rule = tmp_path / "package" / "new" / "folder" / "rule.py"
+    rule.parent.mkdir(parents=True)
+    monkeypatch.setattr(te, "__file__", str(tmp_path / "package" / "__init__.py"))
+    digests = set()
+    for text in ("a = 1", "a = 2"):
+        rule.write_text(text)
+        digests.add(refresh.rules_digest.__wrapped__())
+    assert len(digests) == 2

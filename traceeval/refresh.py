@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import ibis.expr.types as ir
 
+import traceeval
 from traceeval import metrics
 from traceeval.cache import prune
 from traceeval.clickhouse import agg, fn, is_in, struct, table_expression, when
@@ -50,12 +51,11 @@ class Refreshed:
 
 @cache
 def rules_digest() -> str:
-    """Of all the code that a roll-up runs. Staged trace files have a digest of their own."""
-    package = Path(__file__).parent
+    """Of the whole package, so that no rule can change unseen, wherever its file lies."""
+    package = Path(traceeval.__file__).parent
     digest = hashlib.sha256()
-    for pattern in ("*.py", "*.yml", "sources/*.py", "pricing/*.py", "sampler/*.py"):
-        for path in sorted(package.glob(pattern)):
-            digest.update(path.read_bytes())
+    for path in sorted([*package.rglob("*.py"), *package.rglob("*.yml")]):
+        digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
