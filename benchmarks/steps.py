@@ -18,9 +18,9 @@ import traceeval as te
 from benchmarks.data import DAYS, Shape, build, insert_day
 from traceeval import sampler
 from traceeval.clickhouse import fn
+from traceeval.clickhouse.engine import Embedded
+from traceeval.common.window import DAY_NS
 from traceeval.contracts.selection import Selection
-from traceeval.engine import Embedded
-from traceeval.window import DAY_NS
 
 WINDOW = ("2026-06-01", "2026-06-08")
 CONTENT_TRACES = 2000

@@ -284,7 +284,7 @@ class RealDatabase(Database):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.delenv("CLICKHOUSE_PASSWORD", raising=False)
-    monkeypatch.setattr("traceeval.server.RETRY_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("traceeval.clickhouse.server.RETRY_PAUSE_SECONDS", 0)
     database = RealDatabase() if REAL_URL else Database()
     yield database
     database.close()

@@ -8,11 +8,11 @@ from tests import layouts, otlp
 from tests.front import front, server  # noqa: F401
 from tests.otlp import DAY, HOUR, MIDNIGHT, NOON, hex_id, span
 from tests.rollup.rolling import snapshot
+from traceeval.api.source import connect
 from traceeval.cli import main
-from traceeval.columns import FAULTS
 from traceeval.doctor import checks, diagnose, vanishing
 from traceeval.doctor.diagnosis import advice
-from traceeval.source import connect
+from traceeval.schema.columns import FAULTS
 
 ROOT = {"app.scenario": "support", "input.value": "Where is my order?"}
 CALL = {
@@ -242,7 +242,9 @@ def test_attributes_that_come_and_go_raise_no_alarm():
 
 
 def test_a_store_that_looks_sampled_is_reported(monkeypatch):
-    monkeypatch.setattr("traceeval.sampler.detect.looks_sampled", lambda _: "Few are fast. List the sampler.")
+    monkeypatch.setattr(
+        "traceeval.doctor.sampling.looks_sampled", lambda _: "Few are fast. List the sampler."
+    )
     (row,) = found(sound()).itertuples()
     assert (row.finding, row.traces, row.fix) == ("looks_sampled", 10, "Few are fast. List the sampler.")
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from traceeval import documents
-from traceeval.documents import (
+from traceeval.common import documents
+from traceeval.common.documents import (
     Document,
     canonical_json,
     content_sha256,

@@ -14,8 +14,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import traceeval as te
+from traceeval.common.disk import write_text
 from traceeval.demo.week import write_week
-from traceeval.disk import write_text
 from traceeval.workspace import init
 
 PATIENCE_MS = 240_000

@@ -17,9 +17,9 @@ import traceeval as te
 from tests import otlp
 from tests.layouts import OTEL_MAP_DDL, otel_row
 from tests.otlp import DAY, HOUR, MIDNIGHT, MS, NOON, span
-from traceeval import cache, refresh
-from traceeval.engine import Embedded
-from traceeval.stores import ParquetStore
+from traceeval.clickhouse.engine import Embedded
+from traceeval.snapshots import cache, refresh
+from traceeval.snapshots.stores import ParquetStore
 
 
 def trace(name, origin, cost="0.01", child_at=10):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from traceeval import versions
+from traceeval.common import versions
 from traceeval.errors import TraceevalError
 
 ROOT = Path("contracts")

@@ -5,9 +5,9 @@ from typing import Any
 
 # Loaded on first use, so that `traceeval --help` imports no engine or chart library.
 _HOMES = {
-    "connect": "source",
-    "Source": "source",
-    "Snapshot": "snapshot",
+    "connect": "api.source",
+    "Source": "api.source",
+    "Snapshot": "api.snapshot",
     "Contract": "contracts.model",
     "load_contract": "contracts.model",
     "check": "contracts.saving",

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceeval.columns import snapshot_columns
-from traceeval.engine import local
-from traceeval.refresh import Facts, Refreshed
-from traceeval.settings import Settings
-from traceeval.snapshot import Snapshot
-from traceeval.window import Window
+from traceeval.api.snapshot import Snapshot
+from traceeval.clickhouse.engine import local
+from traceeval.common.window import Window
+from traceeval.schema.columns import snapshot_columns
+from traceeval.schema.settings import Settings
+from traceeval.snapshots.refresh import Facts, Refreshed
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 _numbers = itertools.count()

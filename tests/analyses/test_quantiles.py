@@ -11,9 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from tests.analyses.roots import root, snapshot_of
-from traceeval.engine import local
-from traceeval.errors import TraceevalError
-from traceeval.quantiles import (
+from traceeval.analyses.quantiles import (
     NARROW_MONEY_LIMIT,
     distributions,
     interval_ranks,
@@ -21,6 +19,8 @@ from traceeval.quantiles import (
     needed_for_interval,
     parse_level,
 )
+from traceeval.clickhouse.engine import local
+from traceeval.errors import TraceevalError
 
 LEVELS = [Fraction(n, 1000) for n in (1, 70, 280, 500, 550, 900, 950, 990, 999)]
 

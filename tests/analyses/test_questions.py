@@ -9,7 +9,7 @@ from ibis import _
 from tests import otlp
 from tests.analyses.roots import START, root, snapshot_of, traffic
 from traceeval.cli import analyses
-from traceeval.engine import Engine
+from traceeval.clickhouse.engine import Engine
 from traceeval.errors import TraceevalError
 
 LATENCY = "end_to_end_latency_ms"

@@ -4,8 +4,8 @@ import pytest
 
 import traceeval as te
 from tests.contracts.traffic import parse, snapshot, trace
+from traceeval.clickhouse.engine import Engine
 from traceeval.contracts.selection import Selection
-from traceeval.engine import Engine
 
 
 def ladder(scenario, step, n=400, first_day=0):

@@ -6,7 +6,7 @@ import pytest
 
 import traceeval as te
 from tests import otlp
-from traceeval import documents
+from traceeval.common import documents
 
 ARTICLE = """\
 selection_id: eval-support-rag-slow-errors-v3

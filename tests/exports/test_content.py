@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 import traceeval as te
 from tests import otlp
 from tests.exports import traces
-from traceeval.exports.content import trace_content
-from traceeval.exports.messages import messages_in
-from traceeval.mapping import BLANKS, Mapping
-from traceeval.settings import Settings
+from traceeval.content.messages import messages_in
+from traceeval.content.reading import trace_content
+from traceeval.schema.mapping import BLANKS, Mapping
+from traceeval.schema.settings import Settings
 from traceeval.sources.base import Span
 
 MAPPING = Mapping()

@@ -5,7 +5,7 @@ import json
 import pyarrow.parquet as pq
 
 from tests.otlp import hex_id, span
-from traceeval import documents
+from traceeval.common import documents
 from traceeval.contracts.model import Contract
 
 EMAIL = "m.holloway@example.com"

@@ -7,10 +7,10 @@ import pytest
 
 import traceeval as te
 from tests import otlp
-from traceeval.engine import local
+from traceeval.clickhouse.engine import local
+from traceeval.common.window import nanoseconds
 from traceeval.pricing import find_prices
 from traceeval.pricing.pinning import pin
-from traceeval.window import nanoseconds
 
 TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
 CALL = pa.schema(

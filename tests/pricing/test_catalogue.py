@@ -13,7 +13,7 @@ from genai_prices.data import providers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from traceeval.engine import local
+from traceeval.clickhouse.engine import local
 
 JUNE = datetime(2026, 6, 3, 12, tzinfo=UTC)
 TICK = timedelta(microseconds=1)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from genai_prices import types as listed
 
-from traceeval import versions
-from traceeval.documents import content_sha256, parse_yaml
+from traceeval.common import versions
+from traceeval.common.documents import content_sha256, parse_yaml
 from traceeval.errors import TraceevalError
 from traceeval.pricing import find_prices, pinning
 from traceeval.pricing.pinning import pin

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from traceeval.engine import local
+from traceeval.clickhouse.engine import local
 from traceeval.errors import TraceevalError
 from traceeval.pricing import check_prices, find_prices
 from traceeval.pricing.pinning import pin

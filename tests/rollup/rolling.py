@@ -8,7 +8,7 @@ import pytest
 
 import traceeval as te
 from tests import otlp
-from traceeval.source import connect
+from traceeval.api.source import connect
 
 
 def snapshot(spans, config=None, prices=None, folder=Path()):

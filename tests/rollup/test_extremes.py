@@ -12,7 +12,7 @@ from tests import otlp
 from tests.otlp import hex_id, span
 from tests.rollup import trees
 from tests.rollup.rolling import by_id, part, roll
-from traceeval.source import connect
+from traceeval.api.source import connect
 
 CALL = {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 10, "cost.amount": 0.001}
 RUN = range(2, 5001)

@@ -7,8 +7,8 @@ from tests import oracle
 from tests.rollup import trees
 from tests.rollup.rolling import roll
 from traceeval.clickhouse import Compiler
-from traceeval.columns import ROOTS
-from traceeval.engine import Engine
+from traceeval.clickhouse.engine import Engine
+from traceeval.schema.columns import ROOTS
 
 
 def differences(spans, found, expected):

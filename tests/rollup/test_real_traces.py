@@ -2,7 +2,7 @@ import json
 from decimal import Decimal
 
 from tests.rollup.rolling import by_id, part
-from traceeval.source import connect
+from traceeval.api.source import connect
 
 
 def test_every_shared_trace_file_gives_its_expected_roots(shared):

@@ -8,7 +8,7 @@ import pytest
 from tests.otlp import HOUR, NOON, hex_id, span
 from tests.rollup.rolling import part, roll
 from traceeval.errors import TraceevalError
-from traceeval.settings import load_settings
+from traceeval.schema.settings import load_settings
 
 CONFIG = """
 span_margin: 3h

@@ -4,9 +4,9 @@ from decimal import Decimal
 from pathlib import Path
 
 from tests.sampler.collector import write_requests
-from traceeval.documents import to_yaml
+from traceeval.api.source import connect
+from traceeval.common.documents import to_yaml
 from traceeval.sampler import SamplerContract, replay
-from traceeval.source import connect
 
 MEASURED = {
     "traces": 10_000,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from traceeval.documents import parse_yaml, to_yaml
+from traceeval.common.documents import parse_yaml, to_yaml
 
 BINARY = Path(__file__).resolve().parents[2] / ".tools" / "otelcol"
 JUNE_FIRST_NS = 1_780_272_000 * 10**9

@@ -12,10 +12,10 @@ import traceeval as te
 from tests.sampler import collector
 from tests.sampler.cases import contract, kept, rows
 from tests.sampler.collector import request, span, trace_id, write_requests
+from traceeval.analyses.quantiles import distributions, parse_level
 from traceeval.clickhouse import fn
+from traceeval.clickhouse.engine import local
 from traceeval.demo.week import generate_traces, write_week
-from traceeval.engine import local
-from traceeval.quantiles import distributions, parse_level
 from traceeval.sampler import build, derive, looks_sampled, replay
 
 LATENCY = "end_to_end_latency_ms"

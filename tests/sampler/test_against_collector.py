@@ -8,8 +8,8 @@ import pytest
 from tests.sampler import collector
 from tests.sampler.cases import FRACTIONAL_COST, OTTL_COST, by_hand, decisions, every, ottl, policy
 from tests.sampler.collector import around, pairs, request, span, trace_id, write_requests
+from traceeval.api.source import connect
 from traceeval.sampler import replay
-from traceeval.source import connect
 
 VALUES = [
     *(None, None, True, False, "true", "", "a", "a\nb", "ab", "Ә", "5", "0.05", "x5"),

@@ -12,7 +12,7 @@ import pytest
 from tests.sampler import collector
 from tests.sampler.cases import AWKWARD, contract, decisions, kept, replayed
 from tests.sampler.collector import pairs, request, span, trace_id
-from traceeval.documents import parse_yaml
+from traceeval.common.documents import parse_yaml
 from traceeval.errors import TraceevalError
 from traceeval.sampler import build, build_router
 

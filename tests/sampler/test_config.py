@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.sampler.cases import FRACTIONAL_COST, OTTL_COST, by_hand, every, ottl, policy
-from traceeval.documents import parse_yaml
+from traceeval.common.documents import parse_yaml
 from traceeval.errors import TraceevalError
-from traceeval.sampler import ottl as language
-from traceeval.sampler.config import read_sampler
 from traceeval.sampler.writing import to_text
+from traceeval.tail_policy import ottl as language
+from traceeval.tail_policy.config import read_sampler
 
 ERRORS = policy("status_code", "errors", status_codes=["ERROR"])
 

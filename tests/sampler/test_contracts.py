@@ -6,8 +6,9 @@ import pytest
 import traceeval as te
 from tests.sampler.cases import AWKWARD, MEASURED, contract, kept
 from tests.sampler.collector import request, span, trace_id, write_requests
-from traceeval.documents import content_sha256, to_yaml
-from traceeval.sampler import build, check_sampler, derive, find_sampler, replay, rules
+from traceeval.common.documents import content_sha256, to_yaml
+from traceeval.sampler import build, check_sampler, derive, find_sampler, replay
+from traceeval.tail_policy import rules
 
 COST = "llm.observed_cost_usd"
 

@@ -28,8 +28,8 @@ from tests.sampler.cases import (
 )
 from tests.sampler.collector import JUNE_FIRST_NS, request, span, trace_id, write_requests
 from traceeval.clickhouse import const
-from traceeval.documents import to_yaml
-from traceeval.engine import local
+from traceeval.clickhouse.engine import local
+from traceeval.common.documents import to_yaml
 from traceeval.sampler import build, replay
 from traceeval.sampler.decisions import hash_limit, trace_hash
 

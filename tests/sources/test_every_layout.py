@@ -12,8 +12,8 @@ from tests.front import REAL_URL
 from tests.sources import samples
 from tests.sources.samples import contents, export, refusal, roots, week
 from traceeval.clickhouse import type_name
-from traceeval.columns import ROOTS
-from traceeval.engine import local
+from traceeval.clickhouse.engine import local
+from traceeval.schema.columns import ROOTS
 
 
 def stored(ddl):

@@ -14,10 +14,10 @@ import traceeval as te
 from tests import layouts, otlp
 from tests.front import PASSWORD, REAL_URL
 from tests.sources.samples import export, refusal, root, roots, week
-from traceeval.engine import LimitError
-from traceeval.mapping import Mapping
+from traceeval.clickhouse.engine import LimitError
+from traceeval.clickhouse.server import Server
 from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.server import Server
+from traceeval.schema.mapping import Mapping
 from traceeval.sources.locations import locate, password_in
 
 ODD_PASSWORD = "p@ss:w/o?r#d &'é\\zebra"
@@ -51,7 +51,7 @@ def refused(source, caplog):
 
 
 def test_an_unreachable_server(caplog, monkeypatch):
-    monkeypatch.setattr("traceeval.server.RETRY_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("traceeval.clickhouse.server.RETRY_PAUSE_SECONDS", 0)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = "{}:{}".format(*closed.getsockname())
@@ -79,7 +79,7 @@ def test_bad_sources(traces, caplog):
 
 
 def test_an_old_server_is_refused(traces, monkeypatch):
-    monkeypatch.setattr("traceeval.server.OLDEST_VERSION", (99, 1))
+    monkeypatch.setattr("traceeval.clickhouse.server.OLDEST_VERSION", (99, 1))
     assert "too old. Use 99.1 or later" in refusal(traces.url())
 
 
@@ -254,7 +254,7 @@ def test_an_error_is_known_also_when_late_or_long(front, fault):
 
 
 def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(front, traces, monkeypatch):
-    monkeypatch.setattr("traceeval.refresh.BATCH_SPANS", 1)  # as if each day were a large one
+    monkeypatch.setattr("traceeval.snapshots.refresh.BATCH_SPANS", 1)  # as if each day were a large one
     url = traces.url()
     front.fail(ROLL_UP, "unavailable", skip=2, times=100)
     assert "dropped the connection" in refusal(url)

@@ -11,7 +11,7 @@ from tests import otlp
 from tests.contracts.traffic import contract, trace
 from tests.front import PASSWORD
 from tests.layouts import write_otel
-from traceeval.disk import write_text
+from traceeval.common.disk import write_text
 from traceeval.workspace.folder import record_manifest
 
 SPANS = [span for n in (1, 2, 3) for span in trace(n, n * 1000, billed="0.01")]

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from traceeval.analyses.cuts import Cuts
+from traceeval.analyses.metrics import LATENCY, Columns
+from traceeval.analyses.population import Population
+from traceeval.analyses.quantiles import Level, level_name, parse_level
 from traceeval.analyses.tables import Answer, ratio
 from traceeval.clickhouse import agg, fn, when
-from traceeval.metrics import LATENCY, Columns
-from traceeval.population import Population
-from traceeval.quantiles import Level, level_name, parse_level
 
 if TYPE_CHECKING:
     from traceeval.charts import Chart

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from traceeval.analyses.metrics import ALIASES, Columns, as_list
+from traceeval.analyses.population import Population
+from traceeval.analyses.quantiles import Distribution, Group, Level, Quantile, level_name, parse_level
 from traceeval.analyses.tables import Answer, interval_text, percent, ratio
 from traceeval.clickhouse import agg
-from traceeval.display import UNKNOWN, Result, format_cell, mask_texts
+from traceeval.display.results import UNKNOWN, Result, format_cell, mask_texts
 from traceeval.errors import TraceevalError
-from traceeval.metrics import ALIASES, Columns, as_list
-from traceeval.population import Population
-from traceeval.quantiles import Distribution, Group, Level, Quantile, level_name, parse_level
 
 if TYPE_CHECKING:
     from traceeval.charts import Chart

@@ -8,12 +8,12 @@ import ibis.expr.operations as ops
 import ibis.expr.types as ir
 import pandas as pd
 
-from traceeval import arrays, metrics
+from traceeval.analyses import metrics
+from traceeval.analyses.metrics import COST, KNOWN_PARTS, Columns
+from traceeval.analyses.population import Population
 from traceeval.analyses.tables import Answer, keys_of, ratio
-from traceeval.clickhouse import agg, cast, collect, const, fn, struct, when
-from traceeval.layers import project
-from traceeval.metrics import COST, KNOWN_PARTS, Columns
-from traceeval.population import Population
+from traceeval.clickhouse import agg, arrays, cast, collect, const, fn, struct, when
+from traceeval.clickhouse.layers import project
 
 if TYPE_CHECKING:
     from traceeval.charts import Chart

@@ -9,11 +9,11 @@ import ibis.expr.types as ir
 import numpy as np
 import pandas as pd
 
+from traceeval.analyses.metrics import Columns, as_list
+from traceeval.analyses.population import Population
+from traceeval.analyses.quantiles import Number
 from traceeval.analyses.tables import keys_of
 from traceeval.clickhouse import agg, fn, sql
-from traceeval.metrics import Columns, as_list
-from traceeval.population import Population
-from traceeval.quantiles import Number
 
 
 class Cuts:

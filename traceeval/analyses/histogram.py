@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from traceeval.analyses.metrics import Columns
+from traceeval.analyses.population import Population
 from traceeval.clickhouse import MONEY, agg, const, fn, sql
-from traceeval.metrics import Columns
-from traceeval.population import Population
 
 # Round numbers at most 2.5% apart, over all that 64 bits hold.
 _STEPS = (*range(100, 200, 2), *range(200, 500, 5), *range(500, 1000, 10))

@@ -6,10 +6,10 @@ from typing import TextIO
 import ibis.expr.types as ir
 import pandas as pd
 
-from traceeval.display import Result, mask_texts, write_rows
-from traceeval.population import Population
+from traceeval.analyses.population import Population
+from traceeval.common.window import DAY_NS
+from traceeval.display.results import Result, mask_texts, write_rows
 from traceeval.sources.base import Scan
-from traceeval.window import DAY_NS
 
 MAIN_COLUMNS = [
     *("trace_id", "started_at", "root_name", "scenario", "outcome", "end_to_end_latency_ms", "span_count"),

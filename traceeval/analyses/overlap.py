@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from traceeval.analyses.cuts import Cuts
+from traceeval.analyses.metrics import COST, LATENCY, Columns
+from traceeval.analyses.population import Population
+from traceeval.analyses.quantiles import Level, level_name, parse_level
 from traceeval.analyses.tables import Answer, percent, ratio
 from traceeval.clickhouse import agg
-from traceeval.metrics import COST, LATENCY, Columns
-from traceeval.population import Population
-from traceeval.quantiles import Level, level_name, parse_level
 
 if TYPE_CHECKING:
     from traceeval.charts import Chart

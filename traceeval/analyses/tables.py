@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from traceeval.display import UNKNOWN, Result, format_cell
-from traceeval.metrics import Columns, as_list
-from traceeval.population import Population
+from traceeval.analyses.metrics import Columns, as_list
+from traceeval.analyses.population import Population
+from traceeval.display.results import UNKNOWN, Result, format_cell
 
 
 class Answer(Result):

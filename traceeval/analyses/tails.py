@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from traceeval.analyses.metrics import ALIASES, COST, LATENCY, Columns, as_list
+from traceeval.analyses.population import Population
+from traceeval.analyses.quantiles import Level, level_name, parse_level
 from traceeval.analyses.tables import Answer, interval_text
-from traceeval.display import UNKNOWN
-from traceeval.metrics import ALIASES, COST, LATENCY, Columns, as_list
-from traceeval.population import Population
-from traceeval.quantiles import Level, level_name, parse_level
+from traceeval.display.results import UNKNOWN
 
 if TYPE_CHECKING:
     from traceeval.charts import Chart

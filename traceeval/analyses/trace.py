@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from traceeval import metrics
+from traceeval.analyses import metrics
+from traceeval.analyses.metrics import LATENCY
+from traceeval.analyses.population import Population
 from traceeval.clickhouse import fn, is_in
-from traceeval.display import Result, format_cell, mask_texts
+from traceeval.common.window import DAY_NS, MILLISECOND_NS, nanoseconds
+from traceeval.display.results import Result, format_cell, mask_texts
 from traceeval.errors import TraceevalError
-from traceeval.metrics import LATENCY
-from traceeval.population import Population
+from traceeval.schema.spans import MAX_DURATION_NS
 from traceeval.sources.base import Span
-from traceeval.spans import MAX_DURATION_NS
-from traceeval.window import DAY_NS, MILLISECOND_NS, nanoseconds
 
 if TYPE_CHECKING:
     from traceeval.charts import Chart
@@ -62,7 +62,7 @@ class Trace(Result):
         if root["deleted_user_data"]:
             content = ["The user's data was deleted, so no content is shown."]
         elif spans:
-            from traceeval.exports.content import trace_content
+            from traceeval.content.reading import trace_content
 
             found = trace_content(spans, root["root_span_id"], mapping, margin)
             texts = {"Input": found.input, "Output": found.output, "Error": found.error_message}

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from traceeval.analyses.metrics import Columns, as_list
+from traceeval.analyses.population import Population
+from traceeval.analyses.quantiles import Level
 from traceeval.analyses.tails import Tails
-from traceeval.metrics import Columns, as_list
-from traceeval.population import Population
-from traceeval.quantiles import Level
 
 if TYPE_CHECKING:
     from traceeval.charts import Chart

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from traceeval.analyses.breakdown import PARTS
+from traceeval.analyses.metrics import LATENCY
 from traceeval.charts import parts
 from traceeval.charts.drawing import GREY, MUTED, RED, Chart, Spec, themed
 from traceeval.charts.parts import Groups, layer, number, word
-from traceeval.metrics import LATENCY
 
 if TYPE_CHECKING:
     from traceeval.analyses.breakdown import Breakdown

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from traceeval.analyses.metrics import COST
 from traceeval.analyses.tables import percent
 from traceeval.charts import parts
 from traceeval.charts.drawing import BLUE, SKY, Chart, Spec, themed
 from traceeval.charts.parts import Groups, layer, number, word
-from traceeval.metrics import COST
 
 if TYPE_CHECKING:
     from traceeval.analyses.costs import Costs

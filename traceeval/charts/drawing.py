@@ -10,8 +10,8 @@ from typing import Any
 import altair as alt
 from altair.utils.schemapi import debug_mode
 
-from traceeval import disk
-from traceeval.display import mask_texts
+from traceeval.common import disk
+from traceeval.display.results import mask_texts
 from traceeval.errors import TraceevalError
 
 Spec = dict[str, Any]

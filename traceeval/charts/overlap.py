@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from traceeval.analyses.metrics import COST, LATENCY
 from traceeval.charts import parts
 from traceeval.charts.drawing import RED, Chart, themed
 from traceeval.charts.parts import Groups, layer, number
 from traceeval.clickhouse import agg, cast, fn, when
-from traceeval.metrics import COST, LATENCY
 
 if TYPE_CHECKING:
     from traceeval.analyses.overlap import Overlap

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from traceeval.analyses.metrics import COST, LATENCY
 from traceeval.analyses.tables import keys_of
 from traceeval.charts.drawing import MUTED, Chart, Spec, themed
-from traceeval.display import format_cell
-from traceeval.metrics import COST, LATENCY
+from traceeval.display.results import format_cell
 
 MAX_GROUPS = 40
 WIDTH = 620

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
+from traceeval.analyses.filters import SPELLINGS
 from traceeval.analyses.histogram import histogram
+from traceeval.analyses.metrics import ALIASES, COST, KNOWN_PARTS, LATENCY
+from traceeval.analyses.quantiles import EACH_TAIL
 from traceeval.charts import parts
 from traceeval.charts.drawing import BLUE, PALETTE, RED, Chart, Spec, themed
 from traceeval.charts.parts import Groups, layer, number, word
 from traceeval.contracts.deriving import Request
 from traceeval.contracts.model import Contract
-from traceeval.contracts.rules import SPELLINGS
 from traceeval.errors import TraceevalError
-from traceeval.metrics import ALIASES, COST, KNOWN_PARTS, LATENCY
-from traceeval.quantiles import EACH_TAIL
 
 if TYPE_CHECKING:
     from traceeval.analyses.tails import Tails

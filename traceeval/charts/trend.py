@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from traceeval.analyses.metrics import ALIASES
+from traceeval.analyses.quantiles import level_name
 from traceeval.charts import parts
 from traceeval.charts.drawing import PALETTE, Chart, Spec, themed
 from traceeval.charts.parts import MAX_GROUPS, Groups, layer, number
 from traceeval.errors import TraceevalError
-from traceeval.metrics import ALIASES
-from traceeval.quantiles import level_name
 
 if TYPE_CHECKING:
     from traceeval.analyses.trend import Trend

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from traceeval.analyses.metrics import COST, LATENCY
 from traceeval.analyses.trace import indent
 from traceeval.charts import parts
 from traceeval.charts.drawing import BLUE, GREEN, GREY, INK, ORANGE, PINK, SKY, Chart, Spec, themed
 from traceeval.charts.parts import layer, number, word
-from traceeval.metrics import COST, LATENCY
 
 if TYPE_CHECKING:
     from traceeval.analyses.trace import Trace

@@ -13,8 +13,8 @@ import typer
 from traceeval.errors import TraceevalError
 
 if TYPE_CHECKING:
-    from traceeval.display import Result
-    from traceeval.snapshot import Snapshot
+    from traceeval.api.snapshot import Snapshot
+    from traceeval.display.results import Result
 
 app = typer.Typer(
     name="traceeval",
@@ -73,7 +73,7 @@ ConfigOption = Annotated[Path | None, typer.Option(help="The team's settings. De
 
 def show(result: "Result", form: Format = Format.table) -> None:
     """Rows go to stdout. With a machine format, the notes go to stderr."""
-    from traceeval.display import mask_texts
+    from traceeval.display.results import mask_texts
 
     result.write(sys.stdout, form.value)
     if form is not Format.table:
@@ -89,7 +89,7 @@ def open_snapshot(
     config: Path | None = None,
     contracts: Path = Path("contracts"),
 ) -> "Snapshot":
-    from traceeval.source import connect
+    from traceeval.api.source import connect
 
     return connect(source, config=config).snapshot(since, until, pricing=pricing, contracts=contracts)
 

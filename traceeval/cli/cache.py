@@ -15,7 +15,7 @@ app.add_typer(cache, name="cache")
 def inspect(context: typer.Context, form: FormatOption = Format.table) -> None:
     """Show what the local cache holds, or prune it."""
     if context.invoked_subcommand is None:
-        from traceeval.cache import inspect
+        from traceeval.snapshots.cache import inspect
 
         show(inspect(), form)
 
@@ -31,8 +31,8 @@ def prune(
     config: ConfigOption = None,
 ) -> None:
     """Remove what has not been used lately. It is rebuilt when needed."""
-    from traceeval.cache import prune
-    from traceeval.window import parse_duration
+    from traceeval.common.window import parse_duration
+    from traceeval.snapshots.cache import prune
 
     try:
         age = parse_duration(older_than)
@@ -40,8 +40,8 @@ def prune(
         raise TraceevalError(f"--older-than: {error}.") from None
     show(prune(age))
     if source:
-        from traceeval.source import connect
-        from traceeval.stores import prune_scratch
+        from traceeval.api.source import connect
+        from traceeval.snapshots.stores import prune_scratch
 
         with connect(source, config=config).open() as layout:
             print(f"Dropped {prune_scratch(layout, age):,} scratch tables.")

@@ -55,9 +55,9 @@ def derive(
     config: ConfigOption = None,
 ) -> None:
     """Write the next version of a contract, with thresholds from the traces. Prints its path."""
+    from traceeval.analyses.metrics import KNOWN_PARTS
     from traceeval.contracts.deriving import EXCLUDE
     from traceeval.contracts.saving import save
-    from traceeval.metrics import KNOWN_PARTS
 
     contract = open_snapshot(source, since, until, pricing, config, contracts).derive(
         name,
@@ -111,8 +111,8 @@ def drift(
     config: ConfigOption = None,
 ) -> None:
     """Check that a derived contract's thresholds still fit new traffic."""
+    from traceeval.api.source import connect
     from traceeval.contracts.drift import drift_in_source
-    from traceeval.source import connect
 
     result = drift_in_source(contract, connect(source, config=config), since, until, tolerance)
     show(result, form)

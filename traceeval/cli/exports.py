@@ -43,7 +43,7 @@ def export(
 ) -> None:
     """Write a contract's registry, masked records and manifest. Prints the folder."""
     from traceeval import exports
-    from traceeval.source import connect
+    from traceeval.api.source import connect
 
     traces = connect(source, config=config)
     _report(exports.export(contract, traces, out, formats=formats or (), contracts=contracts))
@@ -59,7 +59,7 @@ def verify(
 ) -> None:
     """Check that an export is whole and, with a source, that it still selects the same set."""
     from traceeval import exports
-    from traceeval.source import connect
+    from traceeval.api.source import connect
 
     result = exports.verify(
         folder, None if source is None else connect(source, config=config), contracts=contracts
@@ -78,7 +78,7 @@ def refill(
 ) -> None:
     """Export the same trace ids again, with the content that the source has now. Prints the folder."""
     from traceeval import exports
-    from traceeval.source import connect
+    from traceeval.api.source import connect
 
     _report(exports.refill(folder, connect(source, config=config), out, contracts=contracts))
 
@@ -94,7 +94,7 @@ def diff(
 ) -> None:
     """Show how two exports or contracts differ, by rule, stratum and trace."""
     from traceeval import exports
-    from traceeval.source import connect
+    from traceeval.api.source import connect
 
     traces = connect(source, config=config) if source or config else None
     show(exports.diff(a, b, traces, contracts=contracts), form)
@@ -111,6 +111,6 @@ def explain(
 ) -> None:
     """Show, rule by rule, why a trace is in or out of a contract's selection."""
     from traceeval import exports
-    from traceeval.source import connect
+    from traceeval.api.source import connect
 
     show(exports.explain(contract, trace_id, connect(source, config=config), contracts=contracts), form)

@@ -7,22 +7,23 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
-from traceeval import arrays, documents, metrics, versions
-from traceeval.clickhouse import all_of, any_of, collect, fn, is_in
+from traceeval.analyses import metrics
+from traceeval.analyses.filters import parse_number
+from traceeval.analyses.metrics import COST, LATENCY
+from traceeval.analyses.population import Population
+from traceeval.analyses.quantiles import Group, level_name, needed_for_interval, parse_level
+from traceeval.clickhouse import all_of, any_of, arrays, collect, fn, is_in
+from traceeval.clickhouse.layers import project
+from traceeval.common import documents, versions
 from traceeval.contracts.model import SCHEMA_VERSION, Contract
-from traceeval.contracts.rules import parse_number
 from traceeval.contracts.selection import Selection
 from traceeval.contracts.shares import at_least, daily_shares, threshold_rule
-from traceeval.display import mask_texts
+from traceeval.display.results import mask_texts
 from traceeval.errors import TraceevalError
-from traceeval.layers import project
-from traceeval.mapping import OUTCOMES
-from traceeval.metrics import COST, LATENCY
-from traceeval.population import Population
-from traceeval.quantiles import Group, level_name, needed_for_interval, parse_level
+from traceeval.schema.mapping import OUTCOMES
 
 if TYPE_CHECKING:
-    from traceeval.snapshot import Snapshot
+    from traceeval.api.snapshot import Snapshot
 
 Threshold = str | int | float | Decimal
 Thresholds = Threshold | Mapping[str, Threshold] | None

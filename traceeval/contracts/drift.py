@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from scipy.special import betaincinv
 
+from traceeval.analyses.metrics import COST
+from traceeval.common.window import Moment
 from traceeval.contracts.evidence import before_thresholds, evidenced_thresholds, rule_of
 from traceeval.contracts.model import Contract, load_contract
 from traceeval.contracts.selection import prices_for
 from traceeval.contracts.shares import DayShare, daily_shares
-from traceeval.display import Result
+from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
-from traceeval.metrics import COST
-from traceeval.window import Moment
 
 if TYPE_CHECKING:
-    from traceeval.snapshot import Snapshot
-    from traceeval.source import Source
+    from traceeval.api.snapshot import Snapshot
+    from traceeval.api.source import Source
 
 TOLERANCE = 1.25
 FITS, DRIFTED, NO_TRACES = "fits", "drifted", "no traces"
@@ -59,7 +59,7 @@ def drift_in_source(
     path: Path, source: "Source", since: Moment | None, until: Moment | None, tolerance: float
 ) -> Drift:
     """Drift under the contract's own price table, by default on the traffic after its window."""
-    from traceeval.snapshot import take_snapshot
+    from traceeval.api.snapshot import take_snapshot
 
     contract = load_contract(path)
     prices = prices_for(contract, [path.parent, Path("contracts")])

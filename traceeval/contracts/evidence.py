@@ -4,19 +4,19 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from traceeval.analyses.filters import TOTAL, Rule, Where, parse_number
+from traceeval.analyses.metrics import COST, LATENCY
+from traceeval.analyses.population import Population
 from traceeval.analyses.tables import interval_text, percent
 from traceeval.analyses.tails import LEVELS, Tails
 from traceeval.contracts.model import Contract
-from traceeval.contracts.rules import TOTAL, Rule, Where, parse_number
 from traceeval.contracts.selection import Funnel, Selection
 from traceeval.contracts.shares import threshold_rule
-from traceeval.display import UNKNOWN, Result
-from traceeval.metrics import COST, LATENCY
-from traceeval.population import Population
+from traceeval.display.results import UNKNOWN, Result
 
 if TYPE_CHECKING:
+    from traceeval.api.snapshot import Snapshot
     from traceeval.charts import Chart
-    from traceeval.snapshot import Snapshot
 
 METRICS = {LATENCY: LATENCY, TOTAL: COST}
 MAX_DAY_COLUMNS = 10

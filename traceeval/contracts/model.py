@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
-from traceeval import documents, versions
-from traceeval.contracts.rules import Where, parse_where, rule_schemas
+from traceeval.analyses.filters import Where, parse_where, rule_schemas
+from traceeval.common import documents, versions
+from traceeval.common.documents import Document, one_or_many
+from traceeval.common.window import Window, iso
 from traceeval.contracts.sampling import Sampling
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.contracts.writing import compact_yaml
-from traceeval.documents import Document, one_or_many
-from traceeval.settings import Time
-from traceeval.window import Window, iso
+from traceeval.schema.settings import Time
 
 SCHEMA_VERSION = "trace-eval-v2"
 DEFAULT_POLICY = "redaction-v1"

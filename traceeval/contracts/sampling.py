@@ -11,9 +11,8 @@ from typing import Annotated, Any, Literal, Self
 import ibis.expr.types as ir
 from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, field_validator, model_validator
 
-from traceeval import metrics
-from traceeval.clickhouse import fn, when
-from traceeval.contracts.rules import (
+from traceeval.analyses import metrics
+from traceeval.analyses.filters import (
     SPELLINGS,
     TOTAL,
     Rule,
@@ -22,7 +21,8 @@ from traceeval.contracts.rules import (
     parse_number,
     unknown_column,
 )
-from traceeval.documents import Document, plain_decimal
+from traceeval.clickhouse import fn, when
+from traceeval.common.documents import Document, plain_decimal
 
 EVERYTHING = "all"
 NOT_KNOWN = "(unknown)"

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from traceeval import documents, versions
+from traceeval.common import documents, versions
+from traceeval.common.disk import write_text
 from traceeval.contracts.model import SCHEMA_FILE, Contract, json_schema, load_contract
-from traceeval.disk import write_text
-from traceeval.display import Result
+from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
 
 EDITOR_HINT = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"

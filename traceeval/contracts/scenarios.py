@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from traceeval.columns import ROOTS
-from traceeval.documents import Document
+from traceeval.common.documents import Document
+from traceeval.schema.columns import ROOTS
 
 _JSON_FIELDS = ("input", "output")
 _FIELDS = (*_JSON_FIELDS, "instructions", "tool_calls", "retrieved_context", "error_message")

@@ -11,20 +11,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from traceeval import metrics
+from traceeval.analyses import metrics
 from traceeval.clickhouse import agg, all_of, const, fn, when
-from traceeval.columns import fault_bit
+from traceeval.clickhouse.layers import project
 from traceeval.contracts.model import Contract
 from traceeval.contracts.sampling import EVERYTHING
-from traceeval.display import Result
+from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
-from traceeval.layers import project
-from traceeval.mapping import OUTCOMES
 from traceeval.pricing import PriceTable, find_prices, missing_prices
+from traceeval.schema.columns import fault_bit
+from traceeval.schema.mapping import OUTCOMES
 
 if TYPE_CHECKING:
-    from traceeval.snapshot import Snapshot
-    from traceeval.source import Source
+    from traceeval.api.snapshot import Snapshot
+    from traceeval.api.source import Source
 
 WINDOW_STEP = "source_window"
 # Each exclusion's column, and the value that triggers it. NULL never does.
@@ -73,7 +73,7 @@ def prices_for(contract: Contract, folders: list[Path]) -> PriceTable | None:
 
 def snapshot_for(contract: Contract, source: "Source", folders: list[Path]) -> "Snapshot":
     """The contract's window under its own price table, whatever traceeval.yml uses for exploring."""
-    from traceeval.snapshot import take_snapshot
+    from traceeval.api.snapshot import take_snapshot
 
     return take_snapshot(source, contract.window.since, contract.window.until, prices_for(contract, folders))
 
@@ -89,7 +89,7 @@ class Funnel(Result):
         super().__init__(f"Funnel of {selection_id}", rows, notes or [])
 
     def chart(self) -> Any:
-        from traceeval.charts.selection import funnel_chart
+        from traceeval.contracts.charts import funnel_chart
 
         return funnel_chart(self)
 
@@ -114,7 +114,7 @@ class Strata(Result):
         super().__init__(f"Strata of {selection_id}", rows, notes)
 
     def chart(self) -> Any:
-        from traceeval.charts.selection import strata_chart
+        from traceeval.contracts.charts import strata_chart
 
         return strata_chart(self)
 

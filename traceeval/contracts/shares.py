@@ -7,10 +7,10 @@ from typing import Any
 
 import ibis.expr.types as ir
 
+from traceeval.analyses.filters import TOTAL, Rule, reaches_own_bound
+from traceeval.analyses.metrics import COST
+from traceeval.analyses.population import Population
 from traceeval.clickhouse import agg
-from traceeval.contracts.rules import TOTAL, Rule, reaches_own_bound
-from traceeval.metrics import COST
-from traceeval.population import Population
 
 
 def threshold_rule(metric: str, value: Decimal) -> Rule:

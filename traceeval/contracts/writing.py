@@ -5,7 +5,7 @@ from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from traceeval.documents import Representer, to_yaml
+from traceeval.common.documents import Representer, to_yaml
 
 SHORT_LIST = 80
 

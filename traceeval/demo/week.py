@@ -14,6 +14,7 @@ from pathlib import Path
 from random import Random
 from typing import Any, TextIO, TypeVar
 
+from traceeval.common.disk import replacing
 from traceeval.demo import texts
 from traceeval.demo.scenarios import (
     DAYS,
@@ -29,7 +30,6 @@ from traceeval.demo.scenarios import (
     Tail,
     Tool,
 )
-from traceeval.disk import replacing
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 PRICING_VERSION = "provider-rates-2026-06-01"

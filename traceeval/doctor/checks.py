@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 import ibis.expr.types as ir
 
-from traceeval import arrays
-from traceeval.clickhouse import agg, any_of, fn, is_in, when
-from traceeval.columns import FAULTS, fault_bit
-from traceeval.layers import project
-from traceeval.mapping import OUTCOMES
+from traceeval.clickhouse import agg, any_of, arrays, fn, is_in, when
+from traceeval.clickhouse.layers import project
+from traceeval.schema.columns import FAULTS, fault_bit
+from traceeval.schema.mapping import OUTCOMES
 
 if TYPE_CHECKING:
-    from traceeval.snapshot import Snapshot
+    from traceeval.api.snapshot import Snapshot
 
 EXAMPLES = 3
 MAX_VALUES = 10

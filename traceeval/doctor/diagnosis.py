@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from traceeval.display import Result, markdown_text
+from traceeval.common.documents import read_yaml
+from traceeval.display.results import Result, markdown_text
 from traceeval.doctor.checks import Finding, Scenarios, check_roots
 from traceeval.doctor.vanishing import vanished_attributes
-from traceeval.documents import read_yaml
 
 if TYPE_CHECKING:
-    from traceeval.snapshot import Snapshot
+    from traceeval.api.snapshot import Snapshot
 
 COLUMNS = ["finding", "scenario", "traces", "share", "example_trace_ids", "detail", "problem", "fix"]
 ALL_SCENARIOS = "(all)"
@@ -66,7 +66,7 @@ class Diagnosis(Result):
 
 
 def diagnose(snapshot: "Snapshot") -> Diagnosis:
-    from traceeval.sampler.detect import looks_sampled
+    from traceeval.doctor.sampling import looks_sampled
 
     scenarios = Scenarios(snapshot)
     findings = check_roots(snapshot, scenarios) + vanished_attributes(snapshot, scenarios)

@@ -11,20 +11,19 @@ from typing import TYPE_CHECKING
 
 import ibis.expr.types as ir
 
-from traceeval import arrays
-from traceeval.clickhouse import TIMESTAMP, agg, any_of, const, fn, is_in, struct
-from traceeval.columns import fault_bit
+from traceeval.clickhouse import TIMESTAMP, agg, any_of, arrays, const, fn, is_in, struct
+from traceeval.clickhouse.layers import project
+from traceeval.common.progress import progress
+from traceeval.common.window import DAY_NS, from_nanoseconds, nanoseconds
 from traceeval.doctor.checks import OTHER_SCENARIOS, Finding, Scenarios, examples
-from traceeval.layers import project
-from traceeval.progress import progress
 from traceeval.sampler.summaries import SUMMARY_KEY
+from traceeval.schema.columns import fault_bit
+from traceeval.schema.spans import filled
 from traceeval.sources.base import Scan, Slots, whole
 from traceeval.sources.span_layout import SpanLayout
-from traceeval.spans import filled
-from traceeval.window import DAY_NS, from_nanoseconds, nanoseconds
 
 if TYPE_CHECKING:
-    from traceeval.snapshot import Snapshot
+    from traceeval.api.snapshot import Snapshot
 
 # A larger day is looked at through a share of its traces, chosen by id.
 TRACES_PER_DAY = 20_000

@@ -12,6 +12,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from traceeval.api.snapshot import Snapshot
+from traceeval.api.source import Source, connect
+from traceeval.common.window import iso, parse_duration
 from traceeval.contracts.model import Contract, load_contract
 from traceeval.contracts.selection import Selection, snapshot_for
 from traceeval.errors import TraceevalError
@@ -25,9 +28,6 @@ from traceeval.exports.records import clashing_labels, json_line, record_schema
 from traceeval.masking import Masker, load_masker
 from traceeval.masking.policy import FOLDER as POLICIES
 from traceeval.pricing.table import FOLDER as PRICING
-from traceeval.snapshot import Snapshot
-from traceeval.source import Source, connect
-from traceeval.window import iso, parse_duration
 
 SourceLike = Source | str | Path | None
 ROW_GROUP_BYTES = 4 * 2**20

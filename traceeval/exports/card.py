@@ -7,7 +7,7 @@ import pandas as pd
 from traceeval.contracts.model import Contract
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.contracts.selection import Funnel, Strata
-from traceeval.display import Result, markdown_text
+from traceeval.display.results import Result, markdown_text
 from traceeval.exports.folder import PARQUET
 from traceeval.exports.labels import Labels
 from traceeval.exports.records import REASONS

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from traceeval.clickhouse import when
+from traceeval.common.window import nanoseconds
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import WINDOW_STEP, steps
-from traceeval.display import format_cell
+from traceeval.display.results import format_cell
 from traceeval.exports.fetching import rows_by_id
 from traceeval.exports.folder import Export
 from traceeval.exports.records import CONTENT, json_line
 from traceeval.sources.base import Scan
-from traceeval.window import nanoseconds
 
 _MONEY = ("total_cost_usd", "billed_cost_usd", "estimated_cost_usd")
 _TELLING = ("span_count", "input_tokens", "output_tokens", *_MONEY)

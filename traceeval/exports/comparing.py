@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from traceeval.api.source import connect
+from traceeval.common.documents import canonical_json, plain_decimal
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection, snapshot_for
-from traceeval.display import Result, masked
-from traceeval.documents import canonical_json, plain_decimal
+from traceeval.display.results import Result, masked
 from traceeval.exports.building import Plan, Recipe, SourceLike
 from traceeval.exports.changes import Side, trace_changes
 from traceeval.exports.folder import Export
 from traceeval.exports.manifest import by_stratum
 from traceeval.exports.verifying import stored_side
-from traceeval.settings import load_settings
-from traceeval.source import connect
+from traceeval.schema.settings import load_settings
 
 Compared = Export | Contract | str | Path
 _SETTINGS = ("span_margin", "mapping_sha256", "pricing_sha256", "masking_dependencies")

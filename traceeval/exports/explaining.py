@@ -10,22 +10,22 @@ import ibis.expr.types as ir
 import pandas as pd
 import pyarrow.compute as pc
 
+from traceeval.analyses.filters import OPERATORS, TOTAL, Rule
+from traceeval.api.snapshot import Snapshot, take_snapshot
+from traceeval.api.source import connect
 from traceeval.clickhouse import agg
+from traceeval.common.window import from_nanoseconds, iso
 from traceeval.contracts.model import Contract
-from traceeval.contracts.rules import OPERATORS, TOTAL, Rule
 from traceeval.contracts.selection import EXCLUSIONS, WINDOW_STEP, Selection, snapshot_for, steps
-from traceeval.display import Result
+from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
 from traceeval.exports.building import Recipe, SourceLike
 from traceeval.exports.comparing import spelled
 from traceeval.exports.fetching import rows_by_id
 from traceeval.exports.labels import Labels
-from traceeval.snapshot import Snapshot, take_snapshot
-from traceeval.source import connect
+from traceeval.schema.spans import KeysInUse
 from traceeval.sources.base import Scan
 from traceeval.sources.span_layout import SpanLayout
-from traceeval.spans import KeysInUse
-from traceeval.window import from_nanoseconds, iso
 
 
 class Explanation(Result):

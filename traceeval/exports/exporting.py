@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from traceeval import disk
-from traceeval.columns import ROOTS
+from traceeval.api.snapshot import Snapshot
+from traceeval.api.source import connect
+from traceeval.common import disk
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection, snapshot_for
 from traceeval.errors import CheckFailed, TraceevalError
@@ -21,8 +22,7 @@ from traceeval.exports.formats import FORMATS, Format, chosen_formats
 from traceeval.exports.labels import Labels
 from traceeval.exports.manifest import DECISIVE, compare_manifests
 from traceeval.exports.verifying import check_files, check_registry, verify
-from traceeval.snapshot import Snapshot
-from traceeval.source import connect
+from traceeval.schema.columns import ROOTS
 
 
 def export(

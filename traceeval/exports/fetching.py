@@ -11,10 +11,13 @@ import ibis.expr.types as ir
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from traceeval.api.snapshot import Snapshot
 from traceeval.clickhouse import is_in
+from traceeval.common.progress import progress
+from traceeval.common.window import DAY_NS, nanoseconds
+from traceeval.content.reading import ContentReader
 from traceeval.contracts.model import Contract
 from traceeval.contracts.scenarios import ScenarioSpec
-from traceeval.exports.content import ContentReader
 from traceeval.exports.labels import Labels
 from traceeval.exports.records import (
     COMPLETE,
@@ -26,10 +29,7 @@ from traceeval.exports.records import (
     withheld,
 )
 from traceeval.masking import Masker
-from traceeval.progress import progress
-from traceeval.snapshot import Snapshot
 from traceeval.sources.base import Day
-from traceeval.window import DAY_NS, nanoseconds
 
 IDS_PER_QUERY = 5000  # under a server's default limit of 256 KB a query
 _FACTS = (

@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceeval import documents
+from traceeval.common import documents
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Funnel, Strata
-from traceeval.display import Result
+from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
 from traceeval.exports.manifest import FORMAT_VERSION, Manifest
 from traceeval.exports.records import REASONS

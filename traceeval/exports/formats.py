@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from traceeval.display import csv_cell
+from traceeval.content.messages import as_text, plain_text
+from traceeval.display.results import csv_cell
 from traceeval.errors import TraceevalError
-from traceeval.exports.messages import as_text, plain_text
 from traceeval.exports.records import json_line
 
 Record = dict[str, Any]

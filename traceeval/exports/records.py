@@ -10,13 +10,13 @@ from typing import Any
 import ibis
 import pyarrow as pa
 
-from traceeval.columns import DETAILS
+from traceeval.common.documents import plain_decimal
+from traceeval.content.messages import Message, messages_in, plain_text
+from traceeval.content.reading import REDACTIONS, Content, at_path
 from traceeval.contracts.scenarios import ScenarioSpec
-from traceeval.documents import plain_decimal
-from traceeval.exports.content import REDACTIONS, Content, at_path
-from traceeval.exports.messages import Message, messages_in, plain_text
-from traceeval.mapping import BLANKS
 from traceeval.masking import Masker
+from traceeval.schema.columns import DETAILS
+from traceeval.schema.mapping import BLANKS
 
 COMPLETE, INCOMPLETE = "complete", "missing_or_redacted"
 # A record has the first reason that applies.

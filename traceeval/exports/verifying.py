@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from traceeval.clickhouse.engine import local
 from traceeval.contracts.selection import Selection
-from traceeval.display import Result
-from traceeval.engine import local
+from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
 from traceeval.exports import building, folder
 from traceeval.exports.building import Plan, Recipe, SourceLike

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import re2
 from pydantic import BeforeValidator, Field, field_validator
 
-from traceeval import versions
-from traceeval.documents import Document, Text, content_sha256, load, read_yaml, to_yaml, validate
+from traceeval.common import versions
+from traceeval.common.documents import Document, Text, content_sha256, load, read_yaml, to_yaml, validate
 from traceeval.errors import TraceevalError
 
 BUILT_IN = "redaction-v1"

@@ -13,7 +13,7 @@ import ibis.expr.datatypes as dt
 import ibis.expr.types as ir
 
 from traceeval.clickhouse import MONEY, all_of, cast, fn, function_of, sql, when
-from traceeval.documents import plain_decimal
+from traceeval.common.documents import plain_decimal
 from traceeval.pricing.schema import DAY_SECONDS, MAX_TOKENS, RATE_PLACES, ExchangeRate, Price, seconds_of_day
 
 _EXACT = Context(prec=76)

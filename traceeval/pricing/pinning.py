@@ -11,8 +11,8 @@ import genai_prices
 from genai_prices import types as listed
 from genai_prices.data import providers
 
-from traceeval import versions
-from traceeval.documents import load, plain_decimal, validate
+from traceeval.common import versions
+from traceeval.common.documents import load, plain_decimal, validate
 from traceeval.errors import TraceevalError
 from traceeval.pricing.schema import RATE_PLACES, REGEX_PREFIX, Prices, Rates, TeamRates
 from traceeval.pricing.table import FOLDER, check_prices, find_prices, open_prices

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from traceeval.documents import Document
+from traceeval.common.documents import Document
 
 REGEX_PREFIX = "re:"
 RATE_PLACES = 18

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import ibis.expr.types as ir
 
-from traceeval import versions
 from traceeval.clickhouse import const, fn
-from traceeval.documents import content_sha256, load, read_yaml, validate
+from traceeval.common import versions
+from traceeval.common.documents import content_sha256, load, read_yaml, validate
 from traceeval.errors import TraceevalError
 from traceeval.pricing import expressions
 from traceeval.pricing.matching import Matcher

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from traceeval.display import Result, markdown_text
+from traceeval.display.results import Result, markdown_text
 
 if TYPE_CHECKING:
     from traceeval.charts import Chart

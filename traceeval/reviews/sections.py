@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
+from traceeval.analyses.filters import OPERATORS, TOTAL, Rule
+from traceeval.analyses.metrics import COST, LATENCY
+from traceeval.common.documents import plain_decimal
 from traceeval.contracts.evidence import METRICS, Evidence
 from traceeval.contracts.model import Contract
-from traceeval.contracts.rules import OPERATORS, TOTAL, Rule
 from traceeval.contracts.selection import ALWAYS_EXCLUDED
-from traceeval.display import Result, format_cell, mask_texts
-from traceeval.documents import plain_decimal
+from traceeval.display.results import Result, format_cell, mask_texts
 from traceeval.exports import Export
 from traceeval.exports.verifying import Verification
-from traceeval.metrics import COST, LATENCY
 from traceeval.reviews.pages import Block, Code, Heading, Picture
 
 _PINNED = (

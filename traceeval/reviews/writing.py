@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from traceeval import exports
+from traceeval.api.source import Source, connect
 from traceeval.charts import save_chart
+from traceeval.common.disk import replacing, write_text
 from traceeval.contracts.evidence import Evidence
 from traceeval.contracts.model import Contract, load_contract
-from traceeval.disk import replacing, write_text
 from traceeval.errors import TraceevalError
 from traceeval.exports.building import as_recorded
 from traceeval.exports.folder import CONTRACT
 from traceeval.reviews import pages, sections
-from traceeval.source import Source, connect
 
 MARKDOWN, HTML = "review.md", "review.html"
 

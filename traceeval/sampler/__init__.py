@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "SamplerContract": "contract",
-    "check_sampler": "contract",
-    "find_sampler": "contract",
-    "build": "building",
-    "build_router": "building",
-    "derive": "deriving",
-    "replay": "replaying",
-    "looks_sampled": "detect",
+    "SamplerContract": "tail_policy.contract",
+    "check_sampler": "tail_policy.contract",
+    "find_sampler": "tail_policy.contract",
+    "build": "sampler.building",
+    "build_router": "sampler.building",
+    "derive": "sampler.deriving",
+    "replay": "sampler.replaying",
+    "looks_sampled": "doctor.sampling",
 }
 __all__ = list(_MODULES)
 
@@ -22,4 +22,4 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(import_module(f"traceeval.{_MODULES[name]}"), name)

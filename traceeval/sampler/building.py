@@ -8,13 +8,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from traceeval.disk import write_text
-from traceeval.display import mask_texts
+from traceeval.common.disk import write_text
+from traceeval.display.results import mask_texts
 from traceeval.errors import TraceevalError
-from traceeval.sampler import rules, scrubbing
-from traceeval.sampler.contract import Measured, SamplerContract, find_sampler
+from traceeval.sampler import scrubbing
 from traceeval.sampler.summaries import TABLE_SUFFIX
 from traceeval.sampler.writing import Expanded, comment, to_text
+from traceeval.tail_policy import rules
+from traceeval.tail_policy.contract import Measured, SamplerContract, find_sampler
 
 COLLECTOR_RELEASE = "v0.165.0"
 BUDGET_COMMENT = "budget_bytes_per_day: "

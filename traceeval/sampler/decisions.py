@@ -11,15 +11,14 @@ from fractions import Fraction
 import ibis.expr.datatypes as dt
 import ibis.expr.types as ir
 
-from traceeval import arrays
-from traceeval.clickhouse import agg, collect, const, fn, when
-from traceeval.layers import project
-from traceeval.sampler.config import Sampler
-from traceeval.sampler.matching import FALSE, TRUE, Matcher, Test, both, either, negated
-from traceeval.sampler.policies import LIMITERS, Attribute, Latency, Policy, Probabilistic
+from traceeval.clickhouse import agg, arrays, collect, const, fn, when
+from traceeval.clickhouse.layers import project
+from traceeval.common.window import SECOND_NS
 from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.spans import KeysInUse, filled, valid_duration
-from traceeval.window import SECOND_NS
+from traceeval.schema.spans import KeysInUse, filled, valid_duration
+from traceeval.tail_policy.config import Sampler
+from traceeval.tail_policy.matching import FALSE, TRUE, Matcher, Test, both, either, negated
+from traceeval.tail_policy.policies import LIMITERS, Attribute, Latency, Policy, Probabilistic
 
 TOO_LARGE = "maximum_trace_size_bytes"
 # What ids, times and framing add to a span and to each attribute in OTLP protobuf.

@@ -7,24 +7,25 @@ from typing import Any
 
 import ibis.expr.types as ir
 
-from traceeval import documents, metrics, versions
+from traceeval.analyses import metrics
+from traceeval.analyses.metrics import COST, LATENCY
+from traceeval.analyses.quantiles import Group, Level, level_name, parse_level
+from traceeval.api.snapshot import Snapshot
 from traceeval.clickhouse import agg, fn, when
-from traceeval.engine import local
+from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.layers import project
+from traceeval.common import documents, versions
+from traceeval.common.window import DAY_NS, SECOND_NS, iso
+from traceeval.doctor.sampling import looks_sampled
 from traceeval.errors import TraceevalError
-from traceeval.layers import project
-from traceeval.mapping import Mapping, terms
-from traceeval.metrics import COST, LATENCY
-from traceeval.quantiles import Group, Level, level_name, parse_level
-from traceeval.sampler import rules
-from traceeval.sampler.contract import Attributes, Errors, Measured, SamplerContract, parse_budget
-from traceeval.sampler.detect import looks_sampled
-from traceeval.sampler.matching import either, negated
-from traceeval.sampler.policies import read_policy
 from traceeval.sampler.running import no_traces, run, span_layout
-from traceeval.snapshot import Snapshot
+from traceeval.schema.mapping import Mapping, terms
+from traceeval.schema.spans import KeysInUse
 from traceeval.sources.base import whole
-from traceeval.spans import KeysInUse
-from traceeval.window import DAY_NS, SECOND_NS, iso
+from traceeval.tail_policy import rules
+from traceeval.tail_policy.contract import Attributes, Errors, Measured, SamplerContract, parse_budget
+from traceeval.tail_policy.matching import either, negated
+from traceeval.tail_policy.policies import read_policy
 
 SMALLEST_CONTROL = Decimal("0.01")
 _FIELDS = {LATENCY: "latency_ms_gte", COST: "cost_usd_gte"}

@@ -11,25 +11,25 @@ import ibis.expr.types as ir
 import pandas as pd
 
 from traceeval.analyses.listing import BATCH_ROWS
+from traceeval.analyses.metrics import cost_usd
+from traceeval.api.snapshot import Snapshot
 from traceeval.clickhouse import agg, fn, when
-from traceeval.display import Result, mask_texts, write_rows
-from traceeval.documents import parse_yaml, read_yaml
-from traceeval.engine import local
-from traceeval.layers import project
-from traceeval.metrics import cost_usd
+from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.layers import project
+from traceeval.common.documents import parse_yaml, read_yaml
+from traceeval.common.window import DAY_NS, SECOND_NS
+from traceeval.display.results import Result, mask_texts, write_rows
 from traceeval.sampler import building
 from traceeval.sampler.building import BUDGET_COMMENT, CollectorConfig
-from traceeval.sampler.config import Sampler, read_sampler
-from traceeval.sampler.contract import SamplerContract, find_sampler, parse_budget
 from traceeval.sampler.decisions import chance
-from traceeval.sampler.matching import ATTRIBUTE_TYPES, both, negated
-from traceeval.sampler.ottl import COMPARISONS, Apply, Field, Literal, walk
-from traceeval.sampler.policies import Attribute
 from traceeval.sampler.running import Run, no_traces, run
 from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.snapshot import Snapshot
 from traceeval.sources.base import Scan
-from traceeval.window import DAY_NS, SECOND_NS
+from traceeval.tail_policy.config import Sampler, read_sampler
+from traceeval.tail_policy.contract import SamplerContract, find_sampler, parse_budget
+from traceeval.tail_policy.matching import ATTRIBUTE_TYPES, both, negated
+from traceeval.tail_policy.ottl import COMPARISONS, Apply, Field, Literal, walk
+from traceeval.tail_policy.policies import Attribute
 
 if TYPE_CHECKING:
     from traceeval.charts import Chart

@@ -11,23 +11,23 @@ import ibis.expr.types as ir
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceeval import disk
+from traceeval.api.snapshot import Snapshot
 from traceeval.clickhouse import agg, fn, is_in, when
-from traceeval.engine import Engine, LimitError, local
+from traceeval.clickhouse.engine import Engine, LimitError, local
+from traceeval.clickhouse.layers import project
+from traceeval.common import disk
+from traceeval.common.progress import progress
+from traceeval.common.window import DAY_NS, SECOND_NS
 from traceeval.errors import TraceevalError
-from traceeval.layers import project
-from traceeval.progress import progress
-from traceeval.refresh import MAX_SHARDS
-from traceeval.sampler.config import Sampler
 from traceeval.sampler.decisions import Judge, Limit, Questions
-from traceeval.sampler.matching import TRUE, Test, negated
-from traceeval.sampler.policies import Policy
 from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.snapshot import Snapshot
+from traceeval.schema.spans import KeysInUse
+from traceeval.snapshots.refresh import MAX_SHARDS
 from traceeval.sources.base import Day, Scan, Slots, whole
 from traceeval.sources.span_layout import SpanLayout
-from traceeval.spans import KeysInUse
-from traceeval.window import DAY_NS, SECOND_NS
+from traceeval.tail_policy.config import Sampler
+from traceeval.tail_policy.matching import TRUE, Test, negated
+from traceeval.tail_policy.policies import Policy
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ The collector has only regular expressions, so this is a coarse first net. Expor
 
 from typing import Any
 
-from traceeval.mapping import Mapping
-from traceeval.sampler.contract import SamplerContract
-from traceeval.sampler.ottl import quote
-from traceeval.sampler.rules import is_root, keys_read, plain_keys
 from traceeval.sampler.summaries import SUMMARY_KEY
 from traceeval.sampler.writing import comment
+from traceeval.schema.mapping import Mapping
+from traceeval.tail_policy.contract import SamplerContract
+from traceeval.tail_policy.ottl import quote
+from traceeval.tail_policy.rules import is_root, keys_read, plain_keys
 
 _SECRET_KEYS = (
     r"(?i)(?:^|[._-])(?:authorization|cookie|password|passwd|secret|api[._-]?key|access[._-]token)$"

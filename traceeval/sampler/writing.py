@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from traceeval.documents import plain_decimal
+from traceeval.common.documents import plain_decimal
 
 
 class Comment(str):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import ibis.expr.types as ir
 
 from traceeval.clickhouse import fn, identifier, quote, sql, table_expression
-from traceeval.engine import Engine, QueryError
+from traceeval.clickhouse.engine import Engine, QueryError
 from traceeval.errors import TraceevalError
 from traceeval.pricing import PriceTable
-from traceeval.settings import Settings
+from traceeval.schema.settings import Settings
 
 EARLIEST_NS, LATEST_NS = -(2**61), 7 * 10**18
 FIRST_KEY_NS, LAST_KEY_NS = 10**14, 42 * 10**17  # 2 January 1970 and 2103

@@ -11,22 +11,22 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from traceeval.clickhouse import identifier
-from traceeval.engine import Embedded, Engine
+from traceeval.clickhouse.engine import Embedded, Engine
+from traceeval.clickhouse.server import Server
 from traceeval.errors import TraceevalError
 from traceeval.sampler.summaries import WithSummaries
-from traceeval.server import Server
-from traceeval.settings import TABLE_FILE, Settings
-from traceeval.sources import otel
+from traceeval.schema.settings import TABLE_FILE, Settings
 from traceeval.sources.base import Layout, StoredTable
 from traceeval.sources.files import find_files
-from traceeval.sources.langfuse import LangfuseLayout
-from traceeval.sources.langfuse_rows import role_of
-from traceeval.sources.otel_json import OtelJsonLayout
-from traceeval.sources.otel_parquet import parquet_layout
-from traceeval.sources.summary import SummaryLayout
-from traceeval.sources.summary_cells import find_column, folded, names_of
-from traceeval.sources.table_files import Table, file_tables, is_parquet, parquet_schema
-from traceeval.sources.trace_files import FileLayout
+from traceeval.sources.files.layout import FileLayout
+from traceeval.sources.langfuse.layout import LangfuseLayout
+from traceeval.sources.langfuse.rows import role_of
+from traceeval.sources.otel import maps as otel
+from traceeval.sources.otel.json_columns import OtelJsonLayout
+from traceeval.sources.otel.parquet import parquet_layout
+from traceeval.sources.summary.cells import find_column, folded, names_of
+from traceeval.sources.summary.layout import SummaryLayout
+from traceeval.sources.summary.tables import Table, file_tables, is_parquet, parquet_schema
 
 SERVER_PORTS = {"clickhouse": 8123, "clickhouses": 8443}
 OPTIONS = ("table", "database", "project", "score", "payloads")

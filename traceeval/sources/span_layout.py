@@ -9,18 +9,17 @@ from typing import Any
 import ibis.expr.types as ir
 import pyarrow as pa
 
-from traceeval import arrays
-from traceeval.clickhouse import fn, table_expression, when
-from traceeval.engine import LimitError
-from traceeval.layers import project
+from traceeval.clickhouse import arrays, fn, table_expression, when
+from traceeval.clickhouse.engine import LimitError
+from traceeval.clickhouse.layers import project
+from traceeval.common.window import DAY_NS, HOUR_NS, SECOND_NS, nanoseconds
 from traceeval.pricing import PriceTable
-from traceeval.rollup import roll_up
+from traceeval.rollup.roots import roll_up
+from traceeval.rollup.usage import Prices
 from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.sampler.weights import Samplers
+from traceeval.schema.spans import ROLES, SPAN_COLUMNS, KeysInUse, SpanReader, filled, valid_duration
 from traceeval.sources.base import Day, Layout, Scan, Slots, Span, whole
-from traceeval.spans import ROLES, SPAN_COLUMNS, KeysInUse, SpanReader, filled, valid_duration
-from traceeval.usage import Prices
-from traceeval.window import DAY_NS, HOUR_NS, SECOND_NS, nanoseconds
+from traceeval.tail_policy.weights import Samplers
 
 # Spans up to this long are allowed for on every day; longer ones are looked up.
 ORDINARY_SPAN_NS = 120 * SECOND_NS

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from traceeval.disk import write_text
+from traceeval.common.disk import write_text
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has the notebooks inside the package, and a checkout has them beside it.
@@ -15,7 +15,7 @@ IGNORED = ("traces/", "exports/", "runs/", ".traceeval/", ".ipynb_checkpoints/")
 def init(folder: str | Path = ".") -> dict[Path, bool]:
     """Write the files of a workspace that the folder lacks. Tells for each whether it is new."""
     from traceeval.contracts.model import SCHEMA_FILE, json_schema
-    from traceeval.settings import FILE_NAME
+    from traceeval.schema.settings import FILE_NAME
 
     texts = {
         FILE_NAME: Path(__file__).with_name(FILE_NAME).read_text(encoding="utf-8"),

@@ -10,11 +10,11 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
-from traceeval import documents, versions
-from traceeval.disk import write_text
-from traceeval.display import Result, mask_texts
+from traceeval.common import documents, versions
+from traceeval.common.disk import write_text
+from traceeval.common.progress import progress
+from traceeval.display.results import Result, mask_texts
 from traceeval.errors import CheckFailed, TraceevalError
-from traceeval.progress import progress
 from traceeval.workspace.folder import manifest_path, record_manifest
 from traceeval.workspace.running import run_notebook
 
@@ -89,7 +89,7 @@ def reproduce(
 
     `record` writes the manifest of a contract that has none. One that exists is never replaced.
     """
-    from traceeval.source import connect
+    from traceeval.api.source import connect
     from traceeval.sources.locations import password_in
 
     folder, out = Path(folder), Path(out)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from traceeval.disk import write_text
+from traceeval.common.disk import write_text
 from traceeval.errors import CheckFailed, TraceevalError
 from traceeval.workspace.folder import NOTEBOOKS
 

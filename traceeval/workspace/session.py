@@ -10,16 +10,16 @@ from traceeval.errors import CheckFailed, TraceevalError
 from traceeval.workspace.folder import NOTEBOOKS
 
 if TYPE_CHECKING:
+    from traceeval.api.source import Source
     from traceeval.charts import Chart
-    from traceeval.source import Source
 
 CHECKOUT_DEMO = Path("demo/traces")
 
 
 def open_source(source: str | None = None, config: str | None = None) -> "Source":
     """`connect` for a notebook. From here on, relative paths start at the workspace."""
-    from traceeval.settings import FILE_NAME
-    from traceeval.source import connect
+    from traceeval.api.source import connect
+    from traceeval.schema.settings import FILE_NAME
     from traceeval.sources.locations import password_in
 
     if source and password_in(str(source)):

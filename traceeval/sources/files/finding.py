@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from traceeval.disk import cache_folder
+from traceeval.common.disk import cache_folder
 from traceeval.errors import TraceevalError
 from traceeval.sources.files import chunks, decoding
 

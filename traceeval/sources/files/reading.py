@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from traceeval.common.progress import progress
 from traceeval.errors import TraceevalError
-from traceeval.progress import progress
 from traceeval.sources.files import chunks, decoding
 from traceeval.sources.files.chunks import Chunk
 from traceeval.sources.files.columns import SCHEMA, Content, to_table

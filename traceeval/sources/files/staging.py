@@ -20,9 +20,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from traceeval import disk
+from traceeval.common import disk
+from traceeval.common.progress import progress
 from traceeval.errors import TraceevalError
-from traceeval.progress import progress
 from traceeval.sources.files import decoding
 from traceeval.sources.files.columns import SCHEMA, Content
 from traceeval.sources.files.finding import in_order, left_out

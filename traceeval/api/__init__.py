@@ -1,0 +1,1 @@
+"""What users call first: `connect`, a source, and a snapshot's menu of questions."""

@@ -1,0 +1,216 @@
+"""A ClickHouse server as an engine: read-only accounts, dropped connections and limits that cut results."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import clickhouse_connect
+import urllib3
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from traceeval.clickhouse import Compiler
+from traceeval.clickhouse.engine import Engine, LimitError, Query, QueryError, Settings
+from traceeval.errors import TraceevalError
+
+OLDEST_VERSION = (25, 8)
+RECENT_VERSION = (26, 12)
+ATTEMPTS = 4
+RETRY_PAUSE_SECONDS = 0.25
+QUERY_TIMEOUT_SECONDS = 3600
+
+# Under these modes a server returns part of the answer as if it were all, once one of the limits is met.
+OVERFLOW_LIMITS = {
+    "read_overflow_mode": ("max_rows_to_read", "max_bytes_to_read"),
+    "read_overflow_mode_leaf": ("max_rows_to_read_leaf", "max_bytes_to_read_leaf"),
+    "group_by_overflow_mode": ("max_rows_to_group_by",),
+    "sort_overflow_mode": ("max_rows_to_sort", "max_bytes_to_sort"),
+    "result_overflow_mode": ("max_result_rows", "max_result_bytes"),
+    "timeout_overflow_mode": ("max_execution_time",),
+    "timeout_overflow_mode_leaf": ("max_execution_time_leaf",),
+    "set_overflow_mode": ("max_rows_in_set", "max_bytes_in_set"),
+    "distinct_overflow_mode": ("max_rows_in_distinct", "max_bytes_in_distinct"),
+    "transfer_overflow_mode": ("max_rows_to_transfer", "max_bytes_to_transfer"),
+}
+OTHER_CUTS = ("limit", "offset", "skip_unavailable_shards")
+# A cut by these shows in the reply itself.
+VISIBLE_CUTS = ("max_result_rows", "max_execution_time", "max_execution_time_leaf")
+# Errors on the server's side that may pass, by their names in ClickHouse's ErrorCodes.cpp.
+_PASSING = (
+    *("NETWORK_ERROR", "SOCKET_TIMEOUT", "ALL_CONNECTION_TRIES_FAILED", "ATTEMPT_TO_READ_AFTER_EOF"),
+    "TOO_MANY_SIMULTANEOUS_QUERIES",
+)
+_MAGIC = {"Arrow": b"ARROW1", "Parquet": b"PAR1"}
+_DENIED = ("AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "WRONG_PASSWORD", "UNKNOWN_USER")
+_OLD_DENIED_CODES = re.compile(r"Code: (192|193|194|516)\b|HTTP status 40[13]")
+
+
+class Dropped(QueryError):
+    """The connection failed, which may pass."""
+
+
+class Server(Engine):
+    def __init__(self, host: str, port: int, user: str, password: str, database: str, secure: bool) -> None:
+        super().__init__()
+        self.label = f"ClickHouse at {host}:{port}"
+        self.user = user
+        self.database = database
+        self._cuts: dict[str, float] = {}
+        # The driver logs failures that are explained here, and a closure keeps the password out of `vars()`.
+        logging.getLogger("clickhouse_connect").addHandler(_SILENCE)
+        self._connect = lambda: clickhouse_connect.get_client(
+            host=host,
+            port=port,
+            username=user,
+            password=password,
+            database=database,
+            interface="https" if secure else "http",
+            client_name="traceeval",
+            send_receive_timeout=QUERY_TIMEOUT_SECONDS,
+            autogenerate_session_id=False,
+        )
+
+    @cached_property
+    def client(self) -> Client:
+        with self.plain_errors():
+            client = self._connect()
+        version = str(client.server_version)
+        release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+        if release < OLDEST_VERSION:
+            raise self._too_old(version)
+        self._guard_against_cuts(client)
+        self.compiler = Compiler(recent=release >= RECENT_VERSION)
+        return client
+
+    def raw(self, query: Query, form: str, settings: Settings = None) -> bytes:
+        attempt = 1
+        while True:
+            try:
+                return self._whole(query, form)
+            except Dropped:
+                # A server that never answered is more likely a wrong address than a passing fault.
+                if attempt >= (ATTEMPTS if "client" in vars(self) else 2):
+                    raise
+            time.sleep(RETRY_PAUSE_SECONDS * 2**attempt)
+            attempt += 1
+
+    def command(self, statement: str, settings: Settings = None) -> None:
+        """Run a statement that is safe to send twice."""
+        self.raw(statement, "")
+
+    def to_sql(self, query: Query) -> str:
+        self.client  # noqa: B018  Connecting tells which functions the server has.
+        return super().to_sql(query)
+
+    def _whole(self, query: Query, form: str) -> bytes:
+        sql = self.to_sql(query)
+        began = time.monotonic()
+        with self.plain_errors():
+            reply = self.client.raw_query(sql, fmt=form or None)
+        # A failure after the first bytes cannot change the HTTP status, so it arrives in the body.
+        if not (reply.endswith(_MAGIC.get(form, b"")) if form else not reply.strip()):
+            tail = reply[-20_000:].decode(errors="replace")
+            raise self.explain(tail[tail.rindex("Code: ") :]) if "Code: " in tail else self._dropped()
+        met = {"max_execution_time": time.monotonic() - began, "max_result_rows": 0}
+        met["max_execution_time_leaf"] = met["max_execution_time"]
+        if "max_result_rows" in self._cuts and form:
+            met["max_result_rows"] = self.row_count(reply, form)
+        for name, limit in self._cuts.items():
+            if met[name] >= limit:
+                raise LimitError(
+                    f"{self.label} may have cut a result at `{name}`, as its overflow mode is `break`. "
+                    "Ask for a shorter window, or have the limit raised for this account."
+                )
+        return reply
+
+    def _guard_against_cuts(self, client: Client) -> None:
+        settings = client.server_settings
+        if "limit" not in settings:  # it cut the list of settings too
+            raise self._may_cut("limit", "a `limit`", 0)
+
+        def number(name: str) -> float:
+            return float(settings[name].value) if name in settings else 0
+
+        risks = {name: (0, [name]) for name in OTHER_CUTS} | {
+            mode: ("throw", list(limits))
+            for mode, limits in OVERFLOW_LIMITS.items()
+            if mode in settings and settings[mode].value != "throw"
+        }
+        for name, (safe_value, limits) in risks.items():
+            active = {limit: number(limit) for limit in limits if number(limit)}
+            if active and not settings[name].readonly:
+                client.set_client_setting(name, safe_value)
+            elif active.keys() <= set(VISIBLE_CUTS):
+                self._cuts |= active
+            else:
+                raise self._may_cut(name, f"`{name} = {settings[name].value}`", safe_value)
+
+    def _may_cut(self, name: str, given: str, safe_value: object) -> TraceevalError:
+        return TraceevalError(
+            f"{self.label} gives the account {self.user!r} {given}, under which results can be cut without "
+            f"notice. Have `{name}` set to {safe_value} for this account."
+        )
+
+    @contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        # `from None` throughout: the driver's frames and messages are no place for a reader of a notebook.
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, ConnectionError) as error:
+            raise self._dropped(str(error)) from None
+        except ClickHouseError as error:
+            # The driver shortens a long message, which ends with the error's name.
+            name = getattr(error, "name", None)
+            raise self.explain(f"{error}\n({name})" if name else str(error)) from None
+
+    def explain(self, message: str) -> QueryError:
+        error = super().explain(message)
+        if error.name in _DENIED or _OLD_DENIED_CODES.search(message):
+            return QueryError(
+                f"{self.label} refused the user {self.user!r} or its password. Check the user in the URL, "
+                "and the password there or in CLICKHOUSE_PASSWORD."
+            )
+        if error.name == "UNKNOWN_DATABASE":
+            named = re.search(r"Database `?(\w+)`? does", message)
+            if named and named[1] != self.database:
+                return QueryError(
+                    f"{self.label} has no database {named[1]!r}. Check `scratch` in traceeval.yml."
+                )
+            return QueryError(f"{self.label} has no database {self.database!r}. Check the path of the URL.")
+        if error.name in ("READONLY", "ACCESS_DENIED"):
+            return QueryError(
+                f"{self.label} does not let the account {self.user!r} run a query ({error.name}). "
+                "It needs SELECT on the source, and `scratch` needs an account that may create tables there.",
+                error.name,
+            )
+        if "Max query size exceeded" in message:
+            return LimitError(
+                f"{self.label} refused a query for its length. Have `max_query_size` raised for this account."
+            )
+        if error.name in _PASSING:
+            return Dropped(f"{self.label} is busy or cannot reach a shard ({error.name}). Try again later.")
+        if "e.displayText()" in message:  # how servers before 21.9 word their errors
+            return self._too_old("21 or earlier")
+        if "Code: " not in message:
+            return self._dropped(message)
+        return error
+
+    def _too_old(self, version: str) -> QueryError:
+        oldest = ".".join(map(str, OLDEST_VERSION))
+        return QueryError(f"{self.label} is version {version}, which is too old. Use {oldest} or later.")
+
+    def _dropped(self, cause: str = "") -> QueryError:
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            return QueryError(
+                f"{self.label} has a certificate that is not trusted. Set SSL_CERT_FILE to its CA."
+            )
+        return Dropped(
+            f"{self.label} cannot be reached, or dropped the connection. Check the host, that the port is "
+            "the HTTP one (8123, or 8443 with clickhouses://), and that the server is up."
+        )
+
+
+_SILENCE = logging.NullHandler()

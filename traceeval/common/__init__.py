@@ -1,0 +1,1 @@
+"""What every package may use: files, YAML documents, versions, times and the workspace's folders."""

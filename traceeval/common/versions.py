@@ -1,0 +1,94 @@
+"""Published versions: files under `contracts/` whose hashes `contracts.lock` holds.
+
+Selection contracts, price tables, masking policies and sampler contracts all go through here. The hash
+covers what a file says, so a comment or a checkout with other line endings is not an edit.
+"""
+
+import re
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from traceeval.common.disk import write_text
+from traceeval.common.documents import content_sha256, parse_yaml, read_yaml, to_yaml
+from traceeval.errors import TraceevalError
+
+LOCK_NAME = "contracts.lock"
+NAME_PATTERN = r"^\w[\w.-]*$"
+
+
+def check_name(name: str) -> str:
+    """A version's name is also its file name."""
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise TraceevalError(f"{name!r} cannot name a version. Use letters, digits, '.', '_' and '-'.")
+    return name
+
+
+def split_version(version_id: str) -> tuple[str, int | None]:
+    match = re.fullmatch(r"(.+)-v(\d+)", version_id)
+    return (match[1], int(match[2])) if match else (version_id, None)
+
+
+def read_lock(root: Path) -> dict[str, str]:
+    """Hashes by path relative to the contracts folder."""
+    lock = root / LOCK_NAME
+    return read_yaml(lock) if lock.exists() else {}
+
+
+def _file_sha256(path: Path) -> str:
+    try:
+        return content_sha256(read_yaml(path))
+    except TypeError:  # keys of mixed types cannot be sorted, and tagged values have no JSON form
+        raise TraceevalError(
+            f"{path} has a key that is not text, or a `!!` tag. Quote or remove it."
+        ) from None
+
+
+def latest_version(root: Path, name: str, folder: str = "") -> int:
+    """The highest N of `<folder>/<name>-vN.yml` on disk or in the lock; 0 if there is none."""
+    locked = (root / relative for relative in read_lock(root))
+    paths = [*(root / folder).glob("*.yml"), *(path for path in locked if path.parent == root / folder)]
+    versions = (split_version(path.stem) for path in paths)
+    return max((number or 0 for base, number in versions if base == name), default=0)
+
+
+def exclusively(root: Path) -> FileLock:
+    """Hold this from choosing a version number until it is published. It is re-entrant."""
+    name = f"traceeval-{content_sha256(str(root.resolve()))[:16]}.lock"
+    return FileLock(Path(tempfile.gettempdir()) / name, is_singleton=True)
+
+
+def publish(root: Path, relative: str, text: str) -> Path:
+    """Write a version and lock it. Publishing the same content again changes nothing."""
+    path = root / relative
+    digest = content_sha256(parse_yaml(text, str(path)))
+    with exclusively(root):
+        locked = read_lock(root)
+        on_disk = _file_sha256(path) if path.exists() else digest
+        if {on_disk, locked.get(relative, digest)} != {digest}:
+            raise TraceevalError(f"{path} already exists with other content. Save this as a new version.")
+        if not path.exists():
+            write_text(path, text)
+        return lock(root, relative)
+
+
+def lock(root: Path, relative: str) -> Path:
+    """Publish a file that is already in place. A hash that the lock holds is never replaced."""
+    path = root / relative
+    with exclusively(root):
+        entries = dict(sorted({relative: _file_sha256(path), **read_lock(root)}.items()))
+        write_text(root / LOCK_NAME, "# Hashes of published versions. Commit this file.\n" + to_yaml(entries))
+    return path
+
+
+def refuse_edited(path: Path, root: Path, digest: str | None = None) -> None:
+    """Stop if `path` is a published version of `root` that no longer says what was published.
+
+    A caller that has read the file can pass its `content_sha256` as `digest`.
+    """
+    locked = read_lock(root).get(path.relative_to(root).as_posix())
+    if locked is not None and locked != (digest or _file_sha256(path)):
+        raise TraceevalError(
+            f"{path} was edited after it was published. Restore it, and save the change as the next version."
+        )

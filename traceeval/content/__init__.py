@@ -1,0 +1,1 @@
+"""One trace's prompts, answers, tool calls and documents, from spans of any dialect."""

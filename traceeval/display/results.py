@@ -1,0 +1,214 @@
+"""The one way results show themselves: as text, HTML, Markdown, JSON Lines or CSV.
+
+Everything shown has its trace text masked. `to_pandas()` gives the values as they are, for further work.
+"""
+
+import html
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any, TextIO
+
+import pandas as pd
+
+from traceeval.common.documents import plain_decimal
+
+MAX_SHOWN_ROWS = 100
+UNKNOWN = "–"
+_FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+class Result:
+    """A titled table with notes that say how to read it."""
+
+    def __init__(self, title: str, rows: pd.DataFrame, notes: Iterable[str] = ()) -> None:
+        self.title = title
+        self.rows = rows
+        self.notes = list(notes)
+
+    def to_pandas(self) -> pd.DataFrame:
+        return self.rows.copy()
+
+    def readable(self) -> pd.DataFrame:
+        """The table for people to read. Subclasses may drop or merge columns."""
+        return self.rows
+
+    def to_text(self, max_rows: int | None = None) -> str:
+        from tabulate import tabulate
+
+        columns, cells, numeric, notes = self._cells(max_rows)
+        align = ["right" if is_number else "left" for is_number in numeric]
+        table = tabulate(cells, columns, disable_numparse=True, colalign=align) if cells else ""
+        return "\n".join(part for part in (self._safe_title(), table, *notes) if part)
+
+    def to_markdown(self, max_rows: int | None = None) -> str:
+        columns, cells, numeric, notes = self._cells(max_rows)
+        header = [[markdown_text(name) for name in columns], ["--:" if right else ":--" for right in numeric]]
+        body = [[markdown_text(cell) for cell in row] for row in cells]
+        table = "\n".join(f"| {' | '.join(row)} |" for row in header + body) if cells else ""
+        return "\n\n".join(part for part in (table, *map(markdown_text, notes)) if part)
+
+    def to_html(self, max_rows: int | None = None) -> str:
+        columns, cells, numeric, notes = self._cells(max_rows)
+
+        def line(tag: str, row: Sequence[str]) -> str:
+            sides = ("right" if right else "left" for right in numeric)
+            spans = (
+                f'<{tag} style="text-align:{s}">{html.escape(c)}</{tag}>'
+                for c, s in zip(row, sides, strict=True)
+            )
+            return f"<tr>{''.join(spans)}</tr>"
+
+        body = "".join(line("td", row) for row in cells)
+        table = f"<table><thead>{line('th', columns)}</thead><tbody>{body}</tbody></table>" if cells else ""
+        return table + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+
+    def write(self, stream: TextIO, form: str = "table") -> None:
+        if form == "table":
+            print(self.to_text(), file=stream)
+        else:
+            write_rows([self.rows], stream, form)
+
+    def __repr__(self) -> str:
+        return self.to_text(MAX_SHOWN_ROWS)
+
+    def _repr_html_(self) -> str:
+        # The classes keep MathJax from reading the text between two dollar amounts as a formula.
+        title = f"<p><strong>{html.escape(self._safe_title())}</strong></p>"
+        return f'<div class="mathjax_ignore tex2jax_ignore">{title}{self.to_html(MAX_SHOWN_ROWS)}</div>'
+
+    def _safe_title(self) -> str:
+        return format_cell(mask_texts([self.title])[0])
+
+    def _cells(self, max_rows: int | None) -> tuple[list[str], list[list[str]], list[bool], list[str]]:
+        table = self.readable()
+        shown = masked(table.iloc[:max_rows])
+        rows = list(_values(shown))
+        numeric = [any(_is_number(row[index]) for row in rows) for index in range(shown.shape[1])]
+        notes = [format_cell(note) for note in mask_texts(self.notes)]
+        if len(shown) < len(table):
+            notes.insert(0, f"The first {len(shown):,} of {len(table):,} rows; .to_pandas() has them all.")
+        return (
+            [str(name) for name in shown.columns],
+            [[format_cell(v) for v in row] for row in rows],
+            numeric,
+            notes,
+        )
+
+
+def mask_texts(texts: Sequence[str]) -> list[str]:
+    """Mask labels together, so that different values stay different."""
+    from traceeval.masking import default_masker
+
+    scope = default_masker().scope()
+    return [scope.mask(text) for text in texts]
+
+
+def masked(rows: pd.DataFrame) -> pd.DataFrame:
+    """The frame with every text cell masked. Trace and span ids stay: they lead back to the source."""
+    columns = [
+        name
+        for name, dtype in rows.dtypes.items()
+        if dtype.kind in "OU" and not str(name).endswith(("trace_id", "trace_ids", "span_id", "sha256"))
+    ]
+    cells = {name: [_plain(value) for value in rows[name]] for name in columns}
+    texts = list(dict.fromkeys(text for column in cells.values() for text in _texts(column)))
+    safe = dict(zip(texts, mask_texts(texts), strict=True))
+
+    def swap(value: Any) -> Any:
+        if isinstance(value, list):
+            return [swap(item) for item in value]
+        return safe[value] if isinstance(value, str) else value
+
+    result = rows.copy()
+    for name, column in cells.items():
+        result[name] = pd.Series(swap(column), index=rows.index, dtype=object)
+    return result
+
+
+def write_rows(batches: Iterable[pd.DataFrame], stream: TextIO, form: str) -> None:
+    """Stream rows as `jsonl` or `csv`, with exact amounts, and NULL as null or an empty cell."""
+    import csv
+
+    writer = csv.writer(stream, lineterminator="\n")
+    for number, batch in enumerate(batches):
+        columns = [str(name) for name in batch.columns]
+        if form == "csv" and number == 0:
+            writer.writerow(columns)
+        for row in _values(masked(batch)):
+            if form == "csv":
+                writer.writerow(csv_cell(value) for value in row)
+            else:
+                fields = (f"{_json(name)}: {_json(value)}" for name, value in zip(columns, row, strict=True))
+                stream.write(f"{{{', '.join(fields)}}}\n")
+
+
+def csv_cell(value: Any) -> str:
+    """A cell that no spreadsheet runs as a formula."""
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA_START.match(value) else value
+    if isinstance(value, date):
+        return _iso(value)
+    return "" if value is None else _json(value)
+
+
+def markdown_text(text: str) -> str:
+    """Text that Markdown shows as written: no markup, links, mentions or maths."""
+    escaped = re.sub(
+        r"([\\`*\[\]|~$#!@]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.)", r"\\\1", _CONTROL.sub(" ", text)
+    )
+    return html.escape(escaped, quote=False)
+
+
+def format_cell(value: Any) -> str:
+    """A value for reading: thousands grouped, four significant digits for fractions."""
+    if value is None:
+        return UNKNOWN
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if _is_number(value):
+        if abs(value) >= 1000 or value == int(value):
+            return f"{value:,.0f}"
+        return plain_decimal(Decimal(f"{value:.4g}" if abs(value) < 10 else f"{value:.2f}"))
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}"
+    if isinstance(value, list):
+        return ", ".join(map(format_cell, value))
+    return _CONTROL.sub(" ", str(value))
+
+
+def _json(value: Any) -> str:
+    if isinstance(value, Decimal | float):
+        return plain_decimal(Decimal(str(value)))
+    return json.dumps(value, ensure_ascii=False, default=_iso)
+
+
+def _iso(value: date) -> str:
+    return value.isoformat().replace("+00:00", "Z")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+def _plain(value: Any) -> Any:
+    """A Python value for a pandas or NumPy one, and None for every kind of missing."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return list(value)
+    return None if pd.isna(value) else value
+
+
+def _values(rows: pd.DataFrame) -> Iterator[list[Any]]:
+    return ([_plain(value) for value in row] for row in rows.itertuples(index=False, name=None))
+
+
+def _texts(values: Iterable[Any]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, list):
+            yield from _texts(value)
+        elif isinstance(value, str):
+            yield value

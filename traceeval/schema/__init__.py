@@ -1,0 +1,1 @@
+"""The columns of the three tables, the attribute keys that fill them, and a team's settings."""

@@ -1,0 +1,83 @@
+"""Which attribute keys mean what: the built-in dialects, under a team's own names."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from traceeval.common.documents import read_yaml
+
+OUTCOMES = ("success", "terminal_error", "cancelled", "policy_blocked", "partial")
+# Values that stand where content was left out.
+BLANKS = frozenset({"", "{}", "[]", '""', "null", "None", "__REDACTED__", "[REDACTED]", "<REDACTED>"})
+CONTENT_FIELDS = frozenset({"input", "output", "instructions", "tool_arguments", "tool_result", "documents"})
+
+
+@cache
+def builtin() -> dict[str, Any]:
+    return read_yaml(Path(__file__).with_name("dialects.yml"))
+
+
+@cache
+def builtin_keys() -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = {}
+    for dialect in builtin()["dialects"].values():
+        for name, keys in dialect.items():
+            fields.setdefault(name, []).extend(keys)
+    return fields
+
+
+@dataclass(frozen=True)
+class Key:
+    """One place to look: `name`, `name#json.path`, `@event/name` or `$name`."""
+
+    name: str
+    path: str | None = None
+    event: str | None = None
+
+    @staticmethod
+    def parse(text: str) -> "Key":
+        match = re.fullmatch(r"(?:@([^/]+)/)?([^#]+)(?:#(.*))?", text.strip(), re.DOTALL)
+        if not match:
+            raise ValueError(f"{text!r} is not an attribute key")
+        return Key(match[2], match[3], match[1])
+
+    def probes(self) -> list[str]:
+        """The keys that show whether it is there. Of a numbered list, the first two entries do."""
+        if ".N." not in self.name:
+            return [self.name]
+        return [self.name.replace(".N.", f".{index}.", 1) for index in (0, 1)]
+
+
+def terms(spec: str) -> list[Key]:
+    """`a + b` is the sum of two keys."""
+    return [Key.parse(term) for term in spec.split(" + ")]
+
+
+@dataclass(frozen=True)
+class Mapping:
+    fields: dict[str, list[str]] = field(default_factory=builtin_keys)
+    kinds: dict[str, list[str]] = field(default_factory=lambda: builtin()["kinds"])
+    outcomes: dict[str, str] = field(default_factory=dict)
+    root_names: tuple[str, ...] = ()
+    labels: dict[str, list[str]] = field(default_factory=dict)
+
+    def keys(self, name: str) -> list[Key]:
+        return list(_keys(self.fields[name]))
+
+    def value_keys(self) -> frozenset[str]:
+        """Attributes whose values the roll-up reads. None of them holds prompt text."""
+        specs = [spec for name, specs in self.fields.items() if name not in CONTENT_FIELDS for spec in specs]
+        specs += [spec for specs in self.labels.values() for spec in specs]
+        specs += [key for rule in builtin()["cached_beside_input"] for key in rule]
+        return frozenset(key.name for key in _keys(specs))
+
+    def input_keys(self) -> frozenset[str]:
+        """Attributes of which the roll-up only asks whether they are blank."""
+        return frozenset(probe for key in self.keys("input") for probe in key.probes())
+
+
+def _keys(specs: Iterable[str]) -> Iterator[Key]:
+    return (key for spec in specs for key in terms(spec))

@@ -1,0 +1,1 @@
+"""The three tables of a window: where they are kept, and when they are stale."""

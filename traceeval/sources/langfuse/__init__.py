@@ -1,0 +1,1 @@
+"""Langfuse's tables, v3 and v4."""

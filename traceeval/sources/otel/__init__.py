@@ -1,0 +1,1 @@
+"""The collector's `otel_traces` table."""

@@ -1,0 +1,1 @@
+"""Tables that already have one row per trace."""
