@@ -17,9 +17,8 @@ import duckdb
 import traceeval as te
 from benchmarks.data import DAYS, Shape, build, insert_day
 from traceeval import sampler
-from traceeval.clickhouse import fn
-from traceeval.clickhouse.engine import Embedded
-from traceeval.common.window import DAY_NS
+from traceeval.clickhouse.embedded import Embedded
+from traceeval.content.fetching import traces_with_content
 from traceeval.contracts.selection import Selection
 
 WINDOW = ("2026-06-01", "2026-06-08")
@@ -135,7 +134,7 @@ def questions(week: te.Snapshot, folder: Path, shape: Shape, hand: float) -> Non
 
 
 def duckdb_tails(folder: Path) -> float:
-    files = [str(path) for path in (folder / "cache" / "snapshots").glob("2026-*.parquet")]
+    files = [str(path) for path in (folder / "cache" / "snapshots").glob("*.roots.parquet")]
     duck = f"""SELECT scenario, count(*), quantile_disc(end_to_end_latency_ms, [0.5, 0.9, 0.95, 0.99]),
         quantile_disc(coalesce(billed_cost_usd + estimated_cost_usd, billed_cost_usd, estimated_cost_usd),
             [0.5, 0.9, 0.95, 0.99])
@@ -145,18 +144,15 @@ def duckdb_tails(folder: Path) -> float:
 
 
 def content(week: te.Snapshot, shape: Shape) -> None:
-    rows = week.rows
-    drawn = rows.order_by(fn("cityHash64", rows.trace_id, type="uint64")).limit(
-        min(CONTENT_TRACES, shape.traces // 5)
+    rows = week.roots
+    chosen = (
+        rows.order_by(rows.trace_id.hash()).limit(min(CONTENT_TRACES, shape.traces // 5)).trace_id.to_list()
     )
-    start = fn("toUnixTimestamp64Nano", drawn.started_at, type="int64")
-    chosen = week.engine.rows(drawn.select("trace_id", day=fn("intDiv", start, DAY_NS) * DAY_NS))
-    wanted = {day: [row["trace_id"] for row in chosen if row["day"] == day.start_ns] for day in week.days}
     table, column = ("otel_traces", "TraceId") if shape.layout == "otel" else ("events_full", "trace_id")
-    look_up = f"SELECT * FROM {table} WHERE {column} IN {tuple(row['trace_id'] for row in chosen)}"
+    look_up = f"SELECT * FROM {table} WHERE {column} IN {tuple(chosen)}"
     with week.source.open() as layout:
-        assert sum(1 for _ in layout.content(wanted)) == len(chosen)
-        ours = seconds(lambda: sum(1 for _ in layout.content(wanted)), 2)
+        assert sum(1 for _ in traces_with_content(week, chosen)) == len(chosen)
+        ours = seconds(lambda: sum(1 for _ in traces_with_content(week, chosen)), 2)
         bare = seconds(lambda: layout.engine.client.query(look_up).result_rows, 2)
     report(f"content of {len(chosen):,} traces", ours, bare, "look-up by id")
 

@@ -30,7 +30,7 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 import clickhouse_connect
 import pytest
 
-from traceeval.clickhouse import quote as literal
+from traceeval.clickhouse.sql import quote as literal
 
 REAL_URL = os.environ.get("TRACEEVAL_TEST_URL")
 PASSWORD = "s3cret-Pw!7"
@@ -67,6 +67,7 @@ class Request:
     user: str
     sql: str
     settings: dict
+    parameters: dict
     reply: bytes = b""
 
 
@@ -100,7 +101,8 @@ class Front(ThreadingHTTPServer):
         self.worker.communicate()
         self.folder.cleanup()
 
-    def execute(self, sql, form="TabSeparated"):
+    def execute(self, sql, form="TabSeparated", parameters=None):
+        sql = "".join(f"SET {name} = {literal(to)}; " for name, to in (parameters or {}).items()) + sql
         with self.lock:
             pickle.dump((sql, form), self.worker.stdin)
             self.worker.stdin.flush()
@@ -130,9 +132,9 @@ class Front(ThreadingHTTPServer):
         if len(sql.encode()) > int(settings.get("max_query_size", 2**18)):
             raise Refused("Code: 62. DB::Exception: Syntax error: Max query size exceeded. (SYNTAX_ERROR)")
         sql, form = re.fullmatch(r"(.*?)(?:\s+FORMAT (\w+))?\s*", sql, re.S).groups("TabSeparated")
-        if settings and (READS.match(sql) or " AS SELECT " in sql):
+        if settings and (READS.match(sql) or re.search(" AS (SELECT|WITH) ", sql)):
             sql += " SETTINGS " + ", ".join(f"{name} = {literal(str(to))}" for name, to in settings.items())
-        return self.execute(sql, form)
+        return self.execute(sql, form, request.parameters)
 
     def fault_for(self, sql):
         for fault in self.faults:
@@ -154,8 +156,11 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         credentials = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
         user, _, password = credentials.partition(":")
+        bound = {name: parameters.pop(name) for name in list(parameters) if name.startswith("param_")}
         settings = {name: value for name, value in parameters.items() if name not in TRANSPORT}
-        request = Request(user or "default", f"{parameters.get('query', '')}\n{body}".strip(), settings)
+        request = Request(
+            user or "default", f"{parameters.get('query', '')}\n{body}".strip(), settings, bound
+        )
         front.log.append(request)
         try:
             reply = request.reply = front.answer(request, password, parameters.get("database"))

@@ -85,7 +85,7 @@ def test_each_fault_is_found_once_with_its_trace():
     rows = found(EVERYTHING).set_index("finding")
     assert rows.example_trace_ids.to_dict() == {name: [hex_id(name)] for name in FAULTY}
     assert list(rows.index) == [name for name in advice() if name != "vanished_attribute"]
-    assert set(FAULTS) - set(FAULTY) == {"sampled_away"}
+    assert set(FAULTS) <= set(FAULTY)
     assert rows.detail.dropna().to_dict() == {
         "unforeseen_outcome": "timed_out",
         "unpriced_model": "house-1",
@@ -243,7 +243,7 @@ def test_attributes_that_come_and_go_raise_no_alarm():
 
 def test_a_store_that_looks_sampled_is_reported(monkeypatch):
     monkeypatch.setattr(
-        "traceeval.doctor.sampling.looks_sampled", lambda _: "Few are fast. List the sampler."
+        "traceeval.doctor.diagnosis.looks_sampled", lambda _: "Few are fast. List the sampler."
     )
     (row,) = found(sound()).itertuples()
     assert (row.finding, row.traces, row.fix) == ("looks_sampled", 10, "Few are fast. List the sampler.")

@@ -1,34 +1,8 @@
-"""Latency tails, costs, versioned thresholds and reproducible eval exports from LLM traces."""
+"""Latency tails, costs, versioned thresholds and reproducible eval exports from LLM traces.
 
-import importlib
-from typing import Any
+The names in __init__.pyi load on first use, so that `traceeval --help` imports no engine or chart library.
+"""
 
-# Loaded on first use, so that `traceeval --help` imports no engine or chart library.
-_HOMES = {
-    "connect": "api.source",
-    "Source": "api.source",
-    "Snapshot": "api.snapshot",
-    "Contract": "contracts.model",
-    "load_contract": "contracts.model",
-    "check": "contracts.saving",
-    "export": "exports",
-    "Export": "exports",
-    "verify": "exports",
-    "diff": "exports",
-    "explain": "exports",
-    "refill": "exports",
-    "review": "reviews",
-    "reproduce": "workspace",
-    "TraceevalError": "errors",
-}
-__all__ = list(_HOMES)
+import lazy_loader
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'traceeval' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"traceeval.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

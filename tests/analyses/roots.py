@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from traceeval.api.snapshot import Snapshot
-from traceeval.clickhouse.engine import local
-from traceeval.common.window import Window
-from traceeval.schema.columns import snapshot_columns
+from traceeval.clickhouse.embedded import local
+from traceeval.common.window import Window, nanoseconds
+from traceeval.schema.columns import KEPT_CALLS, KEPT_SPANS, kept_roots
 from traceeval.schema.settings import Settings
-from traceeval.snapshots.refresh import Facts, Refreshed
+from traceeval.snapshots.facts import facts_of
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 _numbers = itertools.count()
@@ -25,7 +25,7 @@ _numbers = itertools.count()
 def root(ms=100, usd=None, scenario="a", **columns):
     cost = None if usd is None else Decimal(str(usd))
     return {
-        **{"started_at": START, "completed": True, "outcome": "success", "faults": 0, "calls": []},
+        **{"started_at": START, "completed": True, "outcome": "success"},
         **{"scenario": scenario, "end_to_end_latency_ms": int(ms), "billed_cost_usd": cost},
         **{"total_cost_usd": cost, "cost_state": "unknown" if cost is None else "billed"},
         **columns,
@@ -33,18 +33,22 @@ def root(ms=100, usd=None, scenario="a", **columns):
 
 
 def snapshot_of(roots, since=START):
-    schema = snapshot_columns([])
-    roots = [{"trace_id": f"{n:032x}"} | each for n, each in enumerate(roots)]
+    schema = kept_roots([])
+    absent = {name: False for name, dtype in schema.items() if dtype == "!boolean"} | {"stated_total": ""}
+    roots = [absent | {"trace_id": f"{n:032x}", "trace_key": n} | each for n, each in enumerate(roots)]
+    for each in roots:
+        parts = [each.get(f"{part}_cost_usd") for part in ("billed", "estimated")]
+        each["cost_usd"] = None if parts == [None, None] else sum(filter(None, parts), Decimal(0))
+        each["trace_start_ns"] = nanoseconds(each["started_at"])
     path = Path(f"roots-{next(_numbers)}.parquet").absolute()
     pq.write_table(pa.Table.from_pylist(roots, ibis.schema(schema).to_pyarrow()), path)
-    facts = Facts(
-        weighted=any(each.get("sample_weight") for each in roots),
-        environments=len({each.get("environment") for each in roots}),
-        partial_costs=True,
-        largest_cost_usd=float(max((each["billed_cost_usd"] or 0 for each in roots), default=0)),
+    rows, spans, calls = (
+        local().parquet([path], schema),
+        local().parquet([], KEPT_SPANS),
+        local().parquet([], KEPT_CALLS),
     )
     source, window = SimpleNamespace(settings=Settings()), Window(since, since + timedelta(days=7))
-    return Snapshot(source, window, local().parquet([path], schema), Refreshed([], [], [], facts), None)
+    return Snapshot(source, window, None, rows, spans, calls, facts_of(rows), [], [])
 
 
 def traffic(scenarios, each=60, seed=0, days=7, **columns):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from tests.analyses.roots import root, snapshot_of
+from traceeval.analyses.population import Population
 from traceeval.analyses.quantiles import (
     NARROW_MONEY_LIMIT,
     distributions,
@@ -19,7 +20,7 @@ from traceeval.analyses.quantiles import (
     needed_for_interval,
     parse_level,
 )
-from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.embedded import local
 from traceeval.errors import TraceevalError
 
 LEVELS = [Fraction(n, 1000) for n in (1, 70, 280, 500, 550, 900, 950, 990, 999)]
@@ -35,7 +36,7 @@ def measure(tmp_path):
         pq.write_table(pa.table(columns), tmp_path / "values.parquet")
         rows = local().parquet([tmp_path / "values.parquet"])
         weight = rows.w.fill_null(1.0) if weights else None
-        groups = distributions(local(), rows, {"g": rows.g}, {"v": rows.v}, levels, weight=weight)
+        groups = distributions(rows, {"g": rows.g}, {"v": rows.v}, levels, weight=weight)
         return [group.metrics["v"] for group in groups]
 
     return run
@@ -118,7 +119,7 @@ def test_amounts_stay_exact_at_any_size(largest, weight):
     ]
     week = snapshot_of([root(usd=each, sample_weight=weight) for each in [*amounts, None]])
     levels = [Fraction(n, 100) for n in (25, 50, 75, 99)]
-    (group,) = week.population().distributions(None, ["cost_usd"], levels)
+    (group,) = Population.of(week).distributions(None, ["cost_usd"], levels)
     found = group.metrics["cost_usd"]
     assert [each.value for each in found.quantiles.values()] == amounts
     assert (found.n, found.max, found.mean) == (4, largest, pytest.approx(float(sum(amounts)) / 4))

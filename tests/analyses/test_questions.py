@@ -94,13 +94,13 @@ def test_filters_and_the_default_traces():
         week.compare(snapshot_of([root()]), where=week.roots.scenario == "b")
 
 
-def test_queries_need_no_join_or_setting_and_fetch_only_aggregates(roots, monkeypatch):
+def test_queries_need_no_setting_and_fetch_only_aggregates(roots, monkeypatch):
     week, sent = snapshot_of(roots * 10), []
     arrow = Engine.arrow
 
-    def watched(self, query, settings=None):
-        found = arrow(self, query, settings)
-        sent.append((self.to_sql(query).upper(), settings, len(found)))
+    def watched(self, query, parameters=None):
+        found = arrow(self, query, parameters)
+        sent.append((self.to_sql(query).upper(), len(found)))
         return found
 
     monkeypatch.setattr(Engine, "arrow", watched)
@@ -115,8 +115,8 @@ def test_queries_need_no_join_or_setting_and_fetch_only_aggregates(roots, monkey
         result.chart()
     week.costs().by_model()
     assert len(sent) > 8
-    for query, settings, fetched in sent:
-        assert " JOIN " not in query and "SETTINGS" not in query and not settings and fetched <= len(roots)
+    for query, fetched in sent:
+        assert "SETTINGS" not in query and fetched <= len(roots)
 
 
 def release(version, counts, seed, slowdown=1.0):

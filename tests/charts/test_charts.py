@@ -13,7 +13,7 @@ from scipy.stats import binomtest
 
 from tests.analyses.roots import root, snapshot_of, traffic
 from traceeval.charts import save_chart
-from traceeval.contracts.selection import Funnel, Strata
+from traceeval.contracts.funnel import Funnel, Strata
 from traceeval.errors import TraceevalError
 
 ODD_NAMES = [

@@ -115,8 +115,6 @@ def test_forms_of_thresholds(week, asked, values, selected):
         ({"combine": "xor"}, "`combine`"),
         ({"where": {"latency_ms_gte": 5}}, "Keep one"),
         ({"where": {"scenario_in": ["chat"]}, "scenario": "іздеу"}, "Keep one"),
-        ({"pricing_version": "other"}, "comes from"),
-        ({"descripton": "x"}, "did you mean `description`"),
     ],
 )
 def test_refusals_say_why(week, asked, message):

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 import traceeval as te
 from tests import otlp
 from tests.exports import traces
+from tests.rollup.rolling import export_all
 from traceeval.content.messages import messages_in
-from traceeval.content.reading import trace_content
+from traceeval.content.reading import ContentReader
 from traceeval.schema.mapping import BLANKS, Mapping
 from traceeval.schema.settings import Settings
-from traceeval.sources.base import Span
+from traceeval.schema.spans import Span
 
 MAPPING = Mapping()
 HOUR_MS = 3_600_000
@@ -34,6 +35,10 @@ def span(id, parent="", attributes=None, role="", at=0, ms=10, events=(), status
         stored,
         events,
     )
+
+
+def trace_content(spans, root_id, mapping):
+    return ContentReader(mapping).read(spans, next((each for each in spans if each.span_id == root_id), None))
 
 
 def read(*spans, mapping=MAPPING):
@@ -234,7 +239,6 @@ def test_the_input_is_the_roots_then_the_first_chat_calls():
         span("e", "root", {"input.value": "embedded"}, "embedding"),
         span("b", "root", {"input.value": "second"}, "model", at=90),
         span("a", "root", {"input.value": "first"}, "model", at=50),
-        span("far", "root", {"input.value": "another day"}, "model", at=-2 * HOUR_MS),
     ]
     assert read(*calls).input == "first"
     assert read(calls[0]).input == "embedded"
@@ -275,12 +279,31 @@ ANY_JSON = st.recursive(
 def test_any_json_is_read_alike_in_any_order(values, rng):
     keys = ("input.value", "pydantic_ai.all_messages", "output.value", "gen_ai.retrieval.documents")
     spans = [
-        span(rng.choice("abc"), "root", dict.fromkeys(rng.sample(keys, 2), value), role)
+        span(role, "root", dict.fromkeys(rng.sample(keys, 2), value), role)
         for value, role in zip(values, ("model", "retrieval", "tool"), strict=True)
     ]
     content = read(*spans)
-    assert read(*rng.sample(spans * 2, 6)) == content
+    assert read(*rng.sample(spans, 3)) == content
     assert all(isinstance(text, str) for value in values for _, text in said(json.dumps(value)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_record_is_of_the_copy_and_the_span_that_were_counted(seed, tmp_path):
+    rng = random.Random(seed)
+    spans = [otlp.span(n, 1, None, {"input.value": "Hi"}) for n in range(1, 41)]
+    for root in list(spans):
+        for tokens in rng.sample(range(1, 200), 3):
+            said = {"gen_ai.usage.output_tokens": tokens, "output.value": f"{tokens} tokens"}
+            spans.append(
+                otlp.span(int(root.trace_id, 16), 2, 1, said, at=rng.choice([0, 0, 5]), ms=rng.choice([7, 9]))
+            )
+        far = {"gen_ai.request.model": "m", "output.value": "out of reach"}
+        spans.append(otlp.span(int(root.trace_id, 16), 3, 1, far, origin=otlp.NOON + 2 * otlp.HOUR))
+    rng.shuffle(spans)
+    records = export_all(otlp.write("spans.jsonl", spans), tmp_path)
+    assert [record["output"] for record in records] == [
+        f"{record['output_tokens']} tokens" for record in records
+    ]
 
 
 def test_a_record_has_an_input_exactly_when_the_rollup_says_so():

@@ -96,10 +96,10 @@ def test_a_disk_that_refuses_the_last_flush_leaves_nothing(source, monkeypatch):
 
 def test_a_connection_lost_while_content_streams(front, whole, home, monkeypatch):  # noqa: F811
     write_otel(front, traces.varied())
-    monkeypatch.setattr("traceeval.sources.span_layout.IDS_PER_QUERY", 12)
+    monkeypatch.setattr("traceeval.sources.base.Layout.ids_per_read", 12)
     source = te.connect(front.url(), config=home / "traceeval.yml")
     for how in ("drop", "cut", "short"):
-        front.fail("call_like", how, skip=1, times=99)
+        front.fail("arrayMap.*toValidUTF8", how, skip=1, times=99)
         with pytest.raises(TraceevalError) as refusal:
             te.export(contract(), source, OUT)
         assert list(OUT.parent.iterdir()) == []

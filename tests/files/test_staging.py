@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from tests.files import samples
 from tests.files.samples import BLANKS, KEEP, SECRET, lines, pairs, request, save, span, stage, trace_id
-from traceeval.clickhouse import quote
-from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.embedded import local
+from traceeval.clickhouse.sql import quote
 from traceeval.errors import TraceevalError
 from traceeval.sources.files import TraceFiles, chunks, reading, staging
 

@@ -1,22 +1,20 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
+import ibis
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import traceeval as te
 from tests import otlp
-from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.embedded import local
+from traceeval.clickhouse.steps import Steps
 from traceeval.common.window import nanoseconds
 from traceeval.pricing import find_prices
 from traceeval.pricing.pinning import pin
+from traceeval.rollup.prices import priced
+from traceeval.schema.columns import KEPT_CALLS
 
-TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
-CALL = pa.schema(
-    [("provider", pa.string()), ("model", pa.string()), ("at", pa.timestamp("ns", "UTC"))]
-    + [(name, pa.int64()) for name in (*TOKENS, "n")]
-)
 KEYS = {
     "provider": "gen_ai.provider.name",
     "model": "gen_ai.request.model",
@@ -37,17 +35,25 @@ def pinned(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def estimates(tmp_path_factory):
-    """Prices calls inside ClickHouse. By default a call has a million input tokens."""
-    path = tmp_path_factory.mktemp("calls") / "calls.parquet"
+def estimates():
+    """The pricing step alone, which also takes counts that no span can give."""
 
     def run(table, calls):
-        calls = [{**DEFAULTS, **call, "n": n} for n, call in enumerate(calls)]
-        pq.write_table(pa.Table.from_pylist(calls, CALL), path)
-        rows = local().parquet([path])
-        pairs = {(call["provider"], call["model"]) for call in calls}
-        cost = table.estimate(pairs, **{name: rows[name] for name in CALL.names if name != "n"})
-        return local().arrow(rows.select("n", cost=cost).order_by("n"))["cost"].to_pylist()
+        rows = []
+        for number, call in enumerate({**DEFAULTS, **call} for call in calls):
+            own = {
+                "span_key": number,
+                "start_ns": nanoseconds(call["at"]),
+                "state": "unknown",
+                "needs_price": True,
+            }
+            rows.append(call | own | {"cached_input_tokens": call.get("cache_read_tokens")})
+        schema = ibis.schema({name: dtype.lstrip("!") for name, dtype in KEPT_CALLS.items()})
+        steps = Steps(local())
+        with steps.batch():
+            given = ibis.memtable(pa.Table.from_pylist(rows, schema.to_pyarrow()))
+            stored = local().view(given, "calls")
+            return priced(steps, stored, table).order_by("span_key").cost_usd.to_list()
 
     return run
 

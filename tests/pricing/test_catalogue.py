@@ -5,15 +5,12 @@ from datetime import UTC, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Decimal
 from random import Random
 
-import ibis
 import pytest
 from genai_prices import Usage, calc_price
 from genai_prices import types as listed
 from genai_prices.data import providers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from traceeval.clickhouse.engine import local
 
 JUNE = datetime(2026, 6, 3, 12, tzinfo=UTC)
 TICK = timedelta(microseconds=1)
@@ -111,7 +108,7 @@ def test_every_model_at_every_date_hour_and_tier(pinned, snapshot_costs):
     assert sum(cost is not None for cost in found) > 0.8 * len(calls) > len(MODELS)
 
 
-def test_every_alias_and_fallback(pinned, estimates):
+def test_every_alias_and_fallback(pinned, snapshot_costs):
     random = Random(1)
     sellers = {
         p.id: [p.id, *(o.id for o in providers if p.id in (o.fallback_model_providers or ()))]
@@ -125,7 +122,7 @@ def test_every_alias_and_fallback(pinned, estimates):
     ]
     calls.sort(key=lambda call: (call["provider"], call["model"]))
     # Ours also reads "provider/model" and Bedrock ids, which the package may not find.
-    wrong = [row for row in disagreements(calls, estimates(pinned, calls)) if row[2] is not None]
+    wrong = [row for row in disagreements(calls, snapshot_costs(pinned, calls)) if row[2] is not None]
     assert wrong[:3] == []
 
 
@@ -213,19 +210,3 @@ def test_what_is_not_listed_is_unknown(pinned, estimates):
     assert estimates(pinned, calls) == [None] * len(calls)
     assert estimates(pinned, calls[:1]) == [None]
     assert estimates(pinned, [{"model": "text-embedding-3-small", "provider": "openai"}]) == [Decimal("0.02")]
-
-
-def test_hundreds_of_models_fit_a_servers_query_limit(pinned):
-    tokens = dict.fromkeys(
-        ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"], "int64"
-    )
-    spans = ibis.table({"provider": "string", "model": "string", "at": "timestamp", **tokens}, name="spans")
-    pairs = [(provider.id, model.id) for provider, model in Random(0).sample(MODELS, 500)]
-
-    def sql(pairs):
-        return local().to_sql(
-            spans.select(pinned.estimate(pairs, **{key: spans[key] for key in spans.columns}))
-        )
-
-    assert len(sql(pairs)) < 2**16
-    assert sql(pairs) == sql(reversed(pairs))

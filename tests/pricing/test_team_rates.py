@@ -8,10 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.embedded import local
+from traceeval.clickhouse.steps import Steps
+from traceeval.common.window import nanoseconds
 from traceeval.errors import TraceevalError
 from traceeval.pricing import check_prices, find_prices
 from traceeval.pricing.pinning import pin
+from traceeval.rollup.prices import in_dollars
 
 at = datetime.fromisoformat
 PLAIN = "models: [{model: m, input_mtok: 1, cache_read_mtok: 0.10, output_mtok: 4}]"
@@ -129,15 +132,16 @@ def test_a_models_name_stays_text(written, estimates, endings):
 def converted(table, rows):
     amounts, currencies, moments = zip(*rows, strict=True)
     columns = {
-        "n": range(len(rows)),
-        "amount": pa.array(amounts, pa.decimal128(38, 12)),
-        "currency": currencies,
-        "at": pa.array(map(at, moments), pa.timestamp("ns", "UTC")),
+        "span_key": range(len(rows)),
+        "written_amount": pa.array(amounts, pa.decimal128(38, 12)),
+        "currency": ["" if currency == "USD" else currency for currency in currencies],
+        "start_ns": [nanoseconds(at(moment)) for moment in moments],
     }
     pq.write_table(pa.table(columns), "amounts.parquet")
-    spans = local().parquet([Path("amounts.parquet").absolute()])
-    usd = table.to_usd(spans.amount, spans.currency, spans["at"])
-    return local().arrow(spans.select("n", usd=usd).order_by("n"))["usd"].to_pylist()
+    steps = Steps(local())
+    with steps.batch():
+        spans = in_dollars(steps, local().parquet([Path("amounts.parquet").absolute()]), table)
+        return spans.order_by("span_key").dollars.to_pyarrow().to_pylist()
 
 
 EXCHANGE = """
@@ -155,7 +159,7 @@ def test_exchange_rates_are_dated(written):
         (2, "EUR", "2026-06-01T00:00Z"): Decimal("2.16"),
         (2, "EUR", "2026-06-03T00:00Z"): Decimal("2.2"),
         (None, "EUR", "2026-06-03T00:00Z"): None,
-        (10**26 - 1, "EUR", "2026-06-03T00:00Z"): None,
+        (10**12 - 1, "EUR", "2026-06-03T00:00Z"): Decimal("1099999999998.9"),
         (2, "GBP", "2026-06-03T00:00Z"): None,
     }
     assert converted(written(EXCHANGE), list(rows)) == list(rows.values())

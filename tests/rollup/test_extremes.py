@@ -69,7 +69,7 @@ def arrangements():
 def test_order_repeats_and_files_change_no_root(arrangements):
     whole, split = (by_id(connect(folder).snapshot()) for folder in arrangements)
     for row in [*whole.values(), *split.values()]:
-        del row["faults"]  # which tells of the repeats
+        del row["repeated_spans"]
     assert split == whole
 
 

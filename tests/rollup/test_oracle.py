@@ -6,8 +6,6 @@ import pytest
 from tests import oracle
 from tests.rollup import trees
 from tests.rollup.rolling import roll
-from traceeval.clickhouse import Compiler
-from traceeval.clickhouse.engine import Engine
 from traceeval.schema.columns import ROOTS
 
 
@@ -31,9 +29,8 @@ def differences(spans, found, expected):
     return "\n".join(lines + [repr(span) for span in spans if span.trace_id == smallest])
 
 
-@pytest.mark.parametrize(("seed", "priced", "recent"), [(1, False, True), (2, True, True), (3, True, False)])
-def test_random_span_trees_give_the_oracles_roots(seed, priced, recent, monkeypatch):
-    monkeypatch.setattr(Engine, "compiler", Compiler(recent))
+@pytest.mark.parametrize(("seed", "priced"), [(1, False), (2, True), (3, True)])
+def test_random_span_trees_give_the_oracles_roots(seed, priced):
     spans = trees.traces(seed, 3000)
     found = roll(spans, prices=trees.PRICE_TABLE if priced else None)
     if report := differences(spans, found, oracle.roots(spans, trees.PRICES if priced else None)):

@@ -9,7 +9,7 @@ import pytest
 import traceeval as te
 from tests import otlp
 from tests.otlp import hex_id, span
-from tests.rollup.rolling import contract, export_all, part, roll
+from tests.rollup.rolling import contract, export_all, part, roll, snapshot
 
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "listed"}
 PRICES = "models: [{model: listed, input_mtok: 1, cache_read_mtok: 0.1, output_mtok: 2}]"
@@ -98,9 +98,11 @@ def test_roots(rows, name):
     assert part(rows[hex_id(name)], expected) == expected
 
 
-def test_the_cached_answer_is_marked(rows):
-    calls = rows[hex_id("an answer from the application's cache")]["calls"]
-    assert [call["state"] for call in calls] == ["estimated", "cached"]
+def test_the_cached_answer_is_marked():
+    name = "an answer from the application's cache"
+    spans = [span(name, *tree, **options) for *tree, options in CASES[name][0]]
+    calls = snapshot(spans, prices=PRICES).calls
+    assert calls.order_by("started_at", "span_id").state.to_list() == ["estimated", "cached"]
 
 
 LONG_OUTPUT = json.dumps({"steps": ["look it up"] * 900})

@@ -12,11 +12,14 @@ import traceeval as te
 from tests.sampler import collector
 from tests.sampler.cases import contract, kept, rows
 from tests.sampler.collector import request, span, trace_id, write_requests
+from traceeval.analyses.population import Population
 from traceeval.analyses.quantiles import distributions, parse_level
-from traceeval.clickhouse import fn
-from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.embedded import local
+from traceeval.content.fetching import traces_with_content
 from traceeval.demo.week import generate_traces, write_week
-from traceeval.sampler import build, derive, looks_sampled, replay
+from traceeval.doctor.sampling import looks_sampled
+from traceeval.sampler import build, derive, replay
+from traceeval.schema.columns import FAULTS
 
 LATENCY = "end_to_end_latency_ms"
 
@@ -53,20 +56,19 @@ def test_the_demo_week_through_the_real_collector(tmp_path):
     in_force((version, "2026-06-01"))
     source = te.connect(real.store)
     after = source.snapshot()
+    marks = dict.fromkeys([*FAULTS, "sampled_away"])
     for trace, row in by_id(after).items():
         true = truth.pop(trace)
         assert row.pop("root_input_available") == (true.pop("root_input_available") and trace in policies)
-        assert row | {"faults": 0} == true | {"faults": 0}
+        assert row | marks == true | marks
     assert not truth and looks_sampled(after) is None
     assert figures(after).equals(figures(before))
     assert derive(after, "live", latency="p95", cost="p95").thresholds == live.thresholds
     slow = [week.derive("slow", scenario="support_rag", latency="p90") for week in (before, after)]
     true, found = (c.evidence["thresholds"][0] for c in slow)
     assert true["interval"][0] <= found["value"] <= true["interval"][1]
-    with source.open() as layout:
-        content = dict(layout.content({after.days[0]: list(by_id(after))}))
-    first_day = {t for t, row in by_id(after).items() if row["started_at"].day == 1}
-    assert first_day & content.keys() == first_day & policies.keys()
+    content = {trace.trace_id: trace.spans for trace in traces_with_content(after, list(by_id(after)))}
+    assert content.keys() == policies.keys()
     assert all(
         len(spans) == len(real_spans)
         for spans, real_spans in zip(content.values(), map(real.exported().get, content), strict=True)
@@ -173,7 +175,7 @@ def test_weighted_intervals_hold_the_unsampled_truth_about_as_often_as_claimed(t
     write_week(tmp_path / "week", traces=30_000)
     week = te.connect(tmp_path / "week").snapshot()
     policies = kept(replay(derive(week, "live"), week))
-    everyone = week.population()
+    everyone = Population.of(week)
     measures = {name: everyone.metric(name).cast("float64") for name in (LATENCY, "cost_usd")}
     traces = week.engine.arrow(everyone.rows.select("trace_id", "scenario", **measures)).to_pandas()
     mandatory = np.array(
@@ -206,9 +208,7 @@ def test_weighted_intervals_hold_the_unsampled_truth_about_as_often_as_claimed(t
             <= (q.high or np.inf),
             "closed": None not in (q.low, q.high),
         }
-        for group in distributions(
-            local(), stored, by, values, levels, weight=fn("assumeNotNull", stored.weight)
-        )
+        for group in distributions(stored, by, values, levels, weight=stored.weight.fill_null(1))
         for name, distribution in group.metrics.items()
         for level, q in distribution.quantiles.items()
     )

@@ -7,8 +7,9 @@ import traceeval as te
 from tests.sampler.cases import AWKWARD, MEASURED, contract, kept
 from tests.sampler.collector import request, span, trace_id, write_requests
 from traceeval.common.documents import content_sha256, to_yaml
-from traceeval.sampler import build, check_sampler, derive, find_sampler, replay
+from traceeval.sampler import build, derive, find_sampler, replay
 from traceeval.tail_policy import rules
+from traceeval.tail_policy.contract import check_sampler
 
 COST = "llm.observed_cost_usd"
 
@@ -22,7 +23,7 @@ def test_versions_are_saved_once_and_never_change():
     first = contract(thresholds=thresholds, budget_bytes_per_day="2 GiB")
     path = first.save()
     assert first.save() == path == Path("contracts/sampler/live-v1.yml")
-    assert find_sampler("live-v1") == check_sampler(path) == first
+    assert find_sampler("live-v1") == find_sampler(path) == first
     assert contract().save().name == "live-v2.yml"
     path.write_text(path.read_text().replace("0.00005", "0.5"))
     with pytest.raises(te.TraceevalError, match="edited after"):

@@ -7,6 +7,7 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
+import ibis
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,11 +28,11 @@ from tests.sampler.cases import (
     rows,
 )
 from tests.sampler.collector import JUNE_FIRST_NS, request, span, trace_id, write_requests
-from traceeval.clickhouse import const
-from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.embedded import local
 from traceeval.common.documents import to_yaml
+from traceeval.content.fetching import traces_with_content
 from traceeval.sampler import build, replay
-from traceeval.sampler.decisions import hash_limit, trace_hash
+from traceeval.tail_policy.drawing import hash_limit, trace_hash
 
 DAY = 86_400_000
 COST = "llm.observed_cost_usd"
@@ -57,7 +58,7 @@ def test_the_hash_is_fnv_1a(raw, salt):
     expected = 0xCBF29CE484222325
     for byte in (salt or "default-hash-seed").encode() + raw:
         expected = (expected ^ byte) * 0x100000001B3 % 2**64
-    hashed = trace_hash(const(raw.hex()), salt).name("hash").as_table()
+    hashed = trace_hash(ibis.literal(raw.hex()), salt).name("hash").as_table()
     assert local().rows(hashed) == [{"hash": expected}]
 
 
@@ -192,9 +193,8 @@ def test_a_summaries_table_is_read_with_its_traces(server):  # noqa: F811
         for row in rows(week.roots)
     }
     assert found == {9000: (True, 1), 100: (False, 1)}
-    with source.open() as layout:
-        content = dict(layout.content({week.days[0]: [trace_id("kept"), trace_id("dropped")]}))
-    assert {trace: [s.attributes for s in spans] for trace, spans in content.items()} == {
+    content = traces_with_content(week, [trace_id("kept"), trace_id("dropped")])
+    assert {trace.trace_id: [s.attributes for s in trace.spans] for trace in content} == {
         trace_id("kept"): [{"input.value": "Hello"}]
     }
     assert any("already sampled" in note for note in replay(contract(), week).notes)

@@ -7,6 +7,7 @@ import pytest
 
 import traceeval as te
 from tests.otlp import DAY, HOUR, NOON, span
+from traceeval.content.fetching import traces_with_content
 
 RESOURCE = {"service.name": "shop", "deployment.environment.name": "production", "service.version": "1.4"}
 CONTRACT = """
@@ -78,14 +79,9 @@ def only_root(source):
 
 def contents(source):
     """The spans of each trace."""
-    traces = te.connect(source)
-    snapshot = traces.snapshot()
-    wanted = {}
-    for row in snapshot.engine.rows(snapshot.roots):
-        day = max(day for day in snapshot.days if day.start_ns <= row["started_at"].timestamp() * 10**9)
-        wanted.setdefault(day, []).append(row["trace_id"])
-    with traces.open() as layout:
-        return dict(layout.content(wanted))
+    snapshot = te.connect(source).snapshot()
+    found = traces_with_content(snapshot, snapshot.roots.trace_id.to_list())
+    return {trace.trace_id: trace.spans for trace in found}
 
 
 def export(source, out):

@@ -11,8 +11,8 @@ from tests import layouts, otlp
 from tests.front import REAL_URL
 from tests.sources import samples
 from tests.sources.samples import contents, export, refusal, roots, week
-from traceeval.clickhouse import type_name
-from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.embedded import local
+from traceeval.clickhouse.sql import type_name
 from traceeval.schema.columns import ROOTS
 
 

@@ -1,13 +1,11 @@
 """The real HTTP client against a server: accounts, limits, faults and tables that are spread out."""
 
-import io
 import os
 import socket
 import traceback
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import traceeval as te
@@ -16,12 +14,12 @@ from tests.front import PASSWORD, REAL_URL
 from tests.sources.samples import export, refusal, root, roots, week
 from traceeval.clickhouse.engine import LimitError
 from traceeval.clickhouse.server import Server
-from traceeval.sampler.summaries import SUMMARY_KEY
 from traceeval.schema.mapping import Mapping
+from traceeval.schema.spans import SUMMARY_KEY
 from traceeval.sources.locations import locate, password_in
 
 ODD_PASSWORD = "p@ss:w/o?r#d &'é\\zebra"
-ROLL_UP = "FORMAT Parquet$"
+ROLL_UP = "has_input"
 OUT_OF_MEMORY = "Code: 241. DB::Exception: Query memory limit exceeded. (MEMORY_LIMIT_EXCEEDED)"
 
 
@@ -95,20 +93,23 @@ def test_an_odd_password_works_typed_escaped_or_from_the_environment(traces, mon
         assert password_in(traces.url(account)) == (None if account == user else ODD_PASSWORD)
 
 
-def test_only_roots_and_the_chosen_content_travel(front, traces):
-    url = traces.url()
-    roots(url)
-    replies = [request.reply for request in front.log]
-    rolled_up = [pq.read_table(io.BytesIO(reply)) for reply in replies if reply.startswith(b"PAR1")]
-    assert sum(map(len, rolled_up)) == 6
+@pytest.mark.parametrize("layout", ["otel", 3, 4])
+def test_no_content_travels_but_that_of_an_export(front, layout):
+    if layout == "otel":
+        layouts.write_otel(front, week())
+    else:
+        layouts.write_langfuse(front, week(), layout)
+    url = front.url()
+    assert len(roots(url)) == 6
+    te.connect(url).snapshot().doctor()
 
     def received():
-        tables = [
-            pa.ipc.open_file(each.reply).read_all() for each in front.log if each.reply.startswith(b"ARROW1")
-        ]
-        return str([table.to_pylist() for table in tables + rolled_up])
+        arrow = [each.reply for each in front.log if each.reply.startswith(b"ARROW1")]
+        tables = [pa.ipc.open_file(reply).read_all().to_pylist() for reply in arrow]
+        return str([*tables, *(each.reply for each in front.log if each.reply not in arrow)])
 
-    assert "Where is order" not in received()
+    assert otlp.hex_id("plain") in received()
+    assert "Where is" not in received()
     export(url, "out")
     assert "Order plain" in received()
     assert "Order free" not in received()
@@ -178,7 +179,7 @@ def test_a_limit_on_result_rows_leads_to_smaller_batches(server, mode):
     # The driver itself reads system.settings, of under 2,400 rows.
     url = server.url(server.account(max_result_rows=2400, result_overflow_mode=mode))
     assert sorted(row["end_to_end_latency_ms"] for row in roots(url).values()) == list(range(1, 2501))
-    assert len(list(Path(".traceeval").rglob("*.parquet"))) == 2
+    assert len(list(Path(".traceeval").rglob("*.roots.parquet"))) == 2
 
 
 def test_every_dialect_at_once_fits_the_default_query_size(server):
@@ -254,7 +255,9 @@ def test_an_error_is_known_also_when_late_or_long(front, fault):
 
 
 def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(front, traces, monkeypatch):
-    monkeypatch.setattr("traceeval.snapshots.refresh.BATCH_SPANS", 1)  # as if each day were a large one
+    monkeypatch.setattr(
+        "traceeval.snapshots.stores.ParquetStore.batch_spans", 9
+    )  # as if each day were a large one
     url = traces.url()
     front.fail(ROLL_UP, "unavailable", skip=2, times=100)
     assert "dropped the connection" in refusal(url)
@@ -263,4 +266,4 @@ def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(fr
     front.fail(ROLL_UP, OUT_OF_MEMORY)
     assert len(roots(url)) == 6
     # Of three days, only the last: refused whole, then in two halves.
-    assert sum(request.sql.endswith("Parquet") for request in front.log) == 3
+    assert sum(ROLL_UP in request.sql for request in front.log) == 3

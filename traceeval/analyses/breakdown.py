@@ -1,20 +1,19 @@
 """Why the tail is slow: where its traces spend their time, beside typical ones."""
 
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from traceeval import charts
 from traceeval.analyses.cuts import Cuts
 from traceeval.analyses.metrics import LATENCY, Columns
 from traceeval.analyses.population import Population
 from traceeval.analyses.quantiles import Level, level_name, parse_level
 from traceeval.analyses.tables import Answer, ratio
-from traceeval.clickhouse import agg, fn, when
-
-if TYPE_CHECKING:
-    from traceeval.charts import Chart
+from traceeval.charts import views
+from traceeval.charts.theme import GREY, MUTED, RED, Spec
+from traceeval.charts.views import Groups, layer, number, word
 
 MEDIAN = Fraction(1, 2)
 PARTS = {
@@ -40,13 +39,13 @@ class Breakdown(Answer):
         times = {part: rows[column] for part, column in PARTS.items()}
         # Timed calls with no retry among them make a known zero.
         no_retry = (rows.retry_count == 0) & times["model"].notnull()
-        times["retry"] = fn("coalesce", times["retry"], when(no_retry, 0, None))
+        times["retry"] = times["retry"].fill_null(no_retry.ifelse(0, None))
         totals = {}
         for part, time in times.items():
-            totals[f"n {part}"] = agg("count", time, type="int64")
-            totals[f"sum {part}"] = agg("sum", time * population.weight if population.weighted else time)
+            totals[f"n {part}"] = time.count()
+            totals[f"sum {part}"] = (time * population.weight if population.weighted else time).sum()
             if population.weighted:
-                totals[f"weight {part}"] = agg("sum", population.weight, where=time.notnull())
+                totals[f"weight {part}"] = population.weight.sum(where=time.notnull())
         found = cuts.aggregate(totals, **sets)
 
         def column(name: str, total: str) -> np.ndarray:
@@ -80,7 +79,45 @@ class Breakdown(Answer):
         rows = self.rows[(self.rows.n_typical + self.rows.n_tail > 0) | (self.rows.part == "end to end")]
         return rows.round({"typical_ms": 0, "tail_ms": 0, "extra_ms": 0})
 
-    def chart(self) -> "Chart":
-        from traceeval.charts.breakdown import breakdown_chart
+    def chart(self) -> "charts.Chart":
+        return _chart(self)
 
-        return breakdown_chart(self)
+
+def _chart(breakdown: Breakdown) -> "charts.Chart":
+    if not breakdown.rows.n_tail.any():
+        return views.nothing(breakdown.title, "No trace has a latency.", breakdown.notes)
+    groups = Groups(breakdown.rows[breakdown.rows.part == "end to end"], breakdown.by, "n_typical")
+    shown = groups.numbered(breakdown.rows)
+    sets = {"typical": "typical (up to p50)", "tail": f"tail (from {breakdown.tail})"}
+    lines = []
+    for name, meaning in sets.items():
+        columns = shown[["g", "part", f"{name}_ms", f"n_{name}"]].to_numpy()
+        traces = {g: n for g, part, _, n in columns if part == "end to end"}
+        for g, part, mean, n in columns:
+            # A mean of only some of the traces must not pass for that of all.
+            label = f"{mean / 1000:,.1f} s" if mean >= 1000 else f"{mean:.0f} ms"
+            label += f" in {n / traces[g]:.0%}" if n < 0.9 * traces[g] else ""
+            lines += [(g, part, meaning, round(mean), n, label)] if n else []
+    rows = pd.DataFrame(lines, columns=["g", "part", "traces", "mean", "n", "label"])
+    reported = [part for part in PARTS if part in set(rows.part)]
+    tooltip = views.tips(
+        *(("name", "Group"), ("part", "Part"), ("traces", "Traces")),
+        *(views.tip("mean", "Mean", LATENCY), ("n", "Reported by", ",")),
+    )
+    shared: Spec = {
+        "x": number("mean", "Mean time", axis=views.axis(LATENCY, tickCount=4), stack=None),
+        "y": word("part", scale={"domain": reported}, axis={"ticks": False, "domain": False}),
+        "yOffset": word("traces", scale={"domain": list(sets.values())}),
+        "tooltip": tooltip,
+    }
+    layers = [
+        layer(
+            "bar", color=views.colours("traces", dict(zip(sets.values(), (GREY, RED), strict=True))), **shared
+        ),
+        layer("text", views.BESIDE | {"fontSize": 10, "color": MUTED}, text=word("label"), **shared),
+    ]
+    view = views.panels(rows, layers, rows.g.nunique(), own="x", height=28 * len(reported))
+    notes = breakdown.notes + groups.notes
+    if len(reported) == 1:
+        notes.append("No trace reports the time of any part.")
+    return charts.themed(view, breakdown.title, notes, groups.names)

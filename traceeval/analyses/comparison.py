@@ -1,22 +1,31 @@
 """Two windows, releases or routes, compared within each group."""
 
+import math
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from traceeval import charts
 from traceeval.analyses.metrics import ALIASES, Columns, as_list
 from traceeval.analyses.population import Population
-from traceeval.analyses.quantiles import Distribution, Group, Level, Quantile, level_name, parse_level
+from traceeval.analyses.quantiles import (
+    Distribution,
+    Group,
+    Levels,
+    Quantile,
+    level_name,
+    parse_levels,
+)
 from traceeval.analyses.tables import Answer, interval_text, percent, ratio
-from traceeval.clickhouse import agg
-from traceeval.display.results import UNKNOWN, Result, format_cell, mask_texts
+from traceeval.charts import views
+from traceeval.charts.theme import BLUE, GREY, INK, MUTED, RED
+from traceeval.charts.views import MAX_GROUPS, Groups, layer, number, word
+from traceeval.common.wording import listed
+from traceeval.display.results import UNKNOWN, Result, format_cell, keys_of, mask_texts
 from traceeval.errors import TraceevalError
-
-if TYPE_CHECKING:
-    from traceeval.charts import Chart
 
 LEVELS = ("p50", "p95", "p99")
 SIDES = ("baseline", "candidate")
@@ -25,6 +34,15 @@ HIGHER, LOWER, UNCLEAR, TOO_FEW = "higher", "lower", "no clear change", "too few
 NOTABLE_SHIFT = 0.02
 
 Side = dict[tuple[Any, ...], Group]
+MAX_POINTS = 800
+COLOURS = {HIGHER: RED, LOWER: BLUE, UNCLEAR: MUTED, TOO_FEW: GREY}
+# By the ratio of the axis's ends. Halving and doubling lie equally far from no change.
+TICKS = {
+    5: (0.5, 0.75, 1, 1.5, 2),
+    40: (0.1, 0.25, 0.5, 1, 2, 4, 11),
+    math.inf: (0.01, 0.1, 1, 11, 101, 1001),
+}
+SHAPES = ["triangle-right", "triangle-left", "circle", "diamond"]
 
 
 class Comparison(Answer):
@@ -37,18 +55,14 @@ class Comparison(Answer):
         values: Sequence[Any],
         by: Columns,
         metrics: Columns,
-        levels: Sequence[Level],
+        levels: Levels,
     ) -> None:
         """Two populations, or one with the column `on` whose `values` name the sides."""
         by = [name for name in as_list(by) if name != on]
         self.metrics = as_list([ALIASES.get(name, name) for name in as_list(metrics)])
-        self.levels = sorted(
-            {parse_level(level) for level in ([levels] if isinstance(levels, str) else levels)}
-        )
+        self.levels = parse_levels(levels)
         found = [
-            each.distributions(
-                [*by, *as_list(on)], self.metrics, self.levels, {"weight": agg("sum", each.weight)}
-            )
+            each.distributions([*by, *as_list(on)], self.metrics, self.levels, {"weight": each.total_weight})
             for each in populations
         ]
         if on:
@@ -77,7 +91,7 @@ class Comparison(Answer):
         self.title = (
             f"Change from {names[0]} to {names[1]}" if on else f"Change from ({names[0]}) to ({names[1]})"
         )
-        self.title += self.scope if on else f" by {', '.join(by)}" * bool(by)
+        self.title += self.scope if on else f" by {', '.join(by)}" if by else ""
         self.mix.title = "Traffic mix" + self.title.removeprefix("Change")
 
     def _changes(self, by: list[str], keys: list[tuple[Any, ...]], sides: list[Side]) -> pd.DataFrame:
@@ -132,10 +146,8 @@ class Comparison(Answer):
             },
         )
 
-    def chart(self) -> "Chart":
-        from traceeval.charts.comparison import comparison_chart
-
-        return comparison_chart(self)
+    def chart(self) -> "charts.Chart":
+        return _chart(self)
 
 
 def _text(value: Any) -> str:
@@ -150,10 +162,10 @@ def _two_values(on: str, present: set[str], asked: Sequence[Any]) -> list[str]:
     if len(ordered) == 2:
         names = [others.pop(0) if name is None else name for name in names]
     if names[0] == names[1] or not present.issuperset(names):
-        listed = ", ".join(map(format_cell, mask_texts(ordered[:10]))) + ", …" * (len(ordered) > 10)
+        shown = listed([*map(format_cell, mask_texts(ordered[:10])), *ordered[10:]])
         raise TraceevalError(
             f"`baseline` and `candidate` must be two different values of {on}. "
-            f"These traces have {listed or 'none'}."
+            f"These traces have {shown or 'none'}."
         )
     return [str(name) for name in names]
 
@@ -200,3 +212,84 @@ def _mix_notes(mix: Result, metrics: list[str], keys: list[tuple[Any, ...]], sid
             changes = (percent(float(ratio(after, before)) - 1, "+") for before, after in (pooled, fixed))
             notes.append("Mean {}: {} pooled, and {} at the baseline's mix.".format(metric, *changes))
     return notes
+
+
+def _chart(comparison: Comparison) -> "charts.Chart":
+    table = comparison.rows
+    if not table.relative.notna().any():
+        return views.nothing(
+            comparison.title, "No group has a value above zero to compare.", comparison.notes
+        )
+    panels = list(dict.fromkeys(keys_of(table[table.relative.notna()], ["metric", "quantile"])))
+    sizes = table.assign(n=table.n_baseline + table.n_candidate)
+    groups = Groups(sizes, comparison.by, "n", min(MAX_GROUPS, MAX_POINTS // len(panels)))
+    shown = groups.numbered(table)
+    places = {key: len(groups) + place for place, key in enumerate(panels)}
+    rows = shown[["g", "baseline", "candidate", "verdict"]].assign(
+        panel=[places.get(key, -1) for key in keys_of(shown, ["metric", "quantile"])],
+        change=shown.relative.round(4),
+        interval=[
+            interval_text(low, high, lambda end: percent(end, "+"))
+            for low, high in shown[["relative_low", "relative_high"]].to_numpy()
+        ],
+    )
+    # One wide interval must not flatten the rest, so the axis follows the changes and intervals run off it.
+    factors = (1 + shown.relative.dropna()).clip(lower=0.01)
+    low, high = min([0.6, *factors / 1.25]), max([1.7, *factors * 1.25])
+    rows["factor"] = factors.round(4)
+    rows["low"] = (1 + shown.relative_low).fillna(low).clip(low, high).round(4)
+    rows["high"] = (1 + shown.relative_high).fillna(high).clip(low, high).round(4)
+    rows = rows[rows.panel >= 0]
+
+    ticks = next(ticks for widest, ticks in TICKS.items() if high / low < widest)
+    x = number(
+        "factor",
+        "Change (log scale)",
+        scale={"type": "log", "domain": [low, high], "nice": False},
+        axis={
+            "values": [tick for tick in ticks if low <= tick <= high],
+            "labelExpr": "datum.value == 1 ? '0%' : format(datum.value - 1, '+,.0%')",
+            "labelOverlap": "greedy",
+        },
+    )
+    tooltip = views.tips(
+        *(("name", "Group"), ("baseline", "Baseline", ",.5~r"), ("candidate", "Candidate", ",.5~r")),
+        *(("change", "Change", "+.1%"), ("interval", "95% interval"), ("verdict", "Verdict")),
+    )
+    colour = views.colours("verdict", COLOURS)
+    shape = word("verdict", scale={"domain": list(COLOURS), "range": SHAPES}, legend=colour["legend"])
+    y, drawn = views.named_rows(), "isValid(datum.change)"
+    layers = [
+        layer("rule", {"color": INK, "strokeWidth": 0.6}, x={"datum": 1}),
+        layer(
+            "rule",
+            {"strokeWidth": 2},
+            drawn,
+            x=x | {"field": "low"},
+            x2="high",
+            y=y,
+            color=colour,
+            tooltip=tooltip,
+        ),
+        layer(
+            "point",
+            {"filled": True, "size": 80, "opacity": 1},
+            drawn,
+            x=x,
+            y=y,
+            color=colour,
+            shape=shape,
+            tooltip=tooltip,
+        ),
+        layer(
+            "text", views.BESIDE | {"color": MUTED}, f"!{drawn}", x={"datum": 1}, y=y, text=word("verdict")
+        ),
+    ]
+    view = views.panels(
+        rows, layers, 12, height=max(22 * len(groups) if len(groups) < 12 else 14 * len(groups), 40)
+    )
+    view["facet"]["field"] = "panel"
+    view["columns"] = min(len(comparison.levels), 4)
+    names = [*groups.names, *(f"{views.metric_name(metric)} {level}" for metric, level in panels)]
+    notes = ["Lines are 95% intervals, and may run past the edge.", *groups.notes, *comparison.caveats]
+    return charts.themed(view, comparison.title, notes, names)

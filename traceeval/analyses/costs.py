@@ -2,21 +2,22 @@
 
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import ibis.expr.operations as ops
+import ibis
 import ibis.expr.types as ir
 import pandas as pd
 
+from traceeval import charts
 from traceeval.analyses import metrics
 from traceeval.analyses.metrics import COST, KNOWN_PARTS, Columns
-from traceeval.analyses.population import Population
-from traceeval.analyses.tables import Answer, keys_of, ratio
-from traceeval.clickhouse import agg, arrays, cast, collect, const, fn, struct, when
-from traceeval.clickhouse.layers import project
-
-if TYPE_CHECKING:
-    from traceeval.charts import Chart
+from traceeval.analyses.population import Population, aggregated
+from traceeval.analyses.tables import Answer, percent, ratio
+from traceeval.charts import views
+from traceeval.charts.theme import BLUE, SKY, Spec
+from traceeval.charts.views import Groups, layer, number, word
+from traceeval.clickhouse import functions as ch
+from traceeval.display.results import keys_of
 
 UNATTRIBUTED = "(not attributed to calls)"
 ZERO = Decimal(0)
@@ -31,11 +32,13 @@ class Costs(Answer):
         self.parts = [part for part in KNOWN_PARTS if part in population.cost_states]
         retried = _retry_cost(population)
         totals = {
-            "traces": agg("count", type="int64"),
-            "n": agg("count", cost, type="int64"),
-            "n_partial": _count(metrics.is_partial(rows, population.cost_states)),
-            "n_retry_unknown": _count(cost.notnull() & retried.isnull()),
-            "known_weight": agg("sum", population.weight, where=cost.notnull()),
+            "traces": rows.count(),
+            "n": cost.count(),
+            "n_partial": rows.count(where=metrics.is_partial(rows, population.cost_states)),
+            "n_retry_unknown": rows.count(where=cost.notnull() & retried.isnull()),
+            "known_weight": population.weight.sum(where=cost.notnull())
+            if population.weighted
+            else cost.count(),
             **{f"{part}_usd": _spend(population, rows[f"{part}_cost_usd"]) for part in self.parts},
             "retry_usd": _spend(population, retried),
             "top_usd": _costliest_percent(population),
@@ -58,9 +61,10 @@ class Costs(Answer):
         )
         notes = [
             _unknown_note(table.n_partial.sum(), table.n_unknown.sum()),
-            *[f"Traces whose retry cost is not known: {n:,}." for n in [found.n_retry_unknown.sum()] if n],
-            *population.notes(environments=found.get("environments", ())),
         ]
+        if retries_unknown := found.n_retry_unknown.sum():
+            notes.append(f"Traces whose retry cost is not known: {retries_unknown:,}.")
+        notes += population.notes(environments=found.get("environments", ()))
         table = table.sort_values(metrics.as_list(by)).sort_values("share", ascending=False, kind="stable")
         super().__init__("Spend", population, by, table, notes)
 
@@ -72,10 +76,8 @@ class Costs(Answer):
         """Each group's spend by the accounting state of its calls. Its total is the group's."""
         return self._split("state")
 
-    def chart(self) -> "Chart":
-        from traceeval.charts.costs import costs_chart
-
-        return costs_chart(self)
+    def chart(self) -> "charts.Chart":
+        return _chart(self)
 
     def _split(self, column: str) -> Answer:
         sums: dict[tuple[Any, ...], dict[str | None, list[Any]]] = {}
@@ -83,7 +85,7 @@ class Costs(Answer):
         for key, call in zip(keys_of(self._calls, self.by), self._calls.to_dict("records"), strict=True):
             line = sums.setdefault(key, {}).setdefault(call[f"call_{column}"] or None, [0, 0, None])
             line[0] += call["calls"]
-            line[1] += call["calls"] * (call["call_state"] == "unknown")
+            line[1] += call["calls"] if call["call_state"] == "unknown" else 0
             if (spent := _money(call["spend"])) is not None:
                 line[2] = (line[2] or ZERO) + spent
                 place = (*key, "billed" if call["call_billed"] else "estimated")
@@ -114,39 +116,25 @@ class Costs(Answer):
     def _calls(self) -> pd.DataFrame:
         """Counted calls by group, model and state, with the spend that they account for."""
         population, rows = self.population, self.population.rows
-        fields = {name: arrays.field(rows.calls, name) for name in ("model", "state", "cost_usd", "billed")}
-
-        def fits(part: str) -> ir.BooleanValue:
-            # A total on the root replaces its calls' amounts, which explain it only if they stay within it.
-            total = _sum_of_calls(rows, lambda billed: billed == (part == "billed"), "billed")
-            return (
-                fn("ifNull", total <= rows[f"{part}_cost_usd"], False) if part in self.parts else const(False)
-            )
-
-        zipped: ir.ArrayValue = arrays.zipped(**fields)
-        keys = {f"key{n}": value for n, value in enumerate(population.groups(self.by).values())}
-        calls = project(
-            rows,
-            **keys,
-            **{part: fits(part) for part in KNOWN_PARTS},
-            weight=population.weight,
-            call=fn("arrayJoin", zipped, type=zipped.type().value_type),
+        # A total on the root replaces its calls' amounts, which explain it only if they stay within it.
+        explained = {
+            f"explains_{part}": rows[f"calls_{part}_usd"] <= rows[f"{part}_cost_usd"] for part in self.parts
+        }
+        keys = {f"group{n}": value for n, value in enumerate(population.groups(self.by).values())}
+        traces = rows.select("trace_key", weight=population.weight, **keys, **explained)
+        calls = population.snapshot.call_rows.inner_join(traces, "trace_key")
+        counted = ch.any_of(
+            calls[f"explains_{part}"] & (calls.billed == (part == "billed")) for part in self.parts
         )
-        counted = when(when(calls.call.billed, calls.billed, calls.estimated), calls.call.cost_usd, None)
-        groups = {name: calls[name] for name in keys}
-        groups |= {f"call_{name}": calls.call[name] for name in ("model", "state", "billed")}
-        totals = {"calls": agg("count", type="int64"), "spend": _spend(population, counted, calls.weight)}
-        query = ops.Aggregate(
-            calls.op(), *({k: v.op() for k, v in each.items()} for each in (groups, totals))
+        totals = {
+            "calls": calls.count(),
+            "spend": _spend(population, counted.ifelse(calls.cost_usd, None), calls.weight),
+        }
+        found = aggregated(
+            calls, [calls[name] for name in (*keys, "model", "state", "billed")], totals.values()
         )
-        engine = population.snapshot.engine
-        found = engine.arrow(engine.to_sql(query.to_expr()))
         names = [*self.by, "call_model", "call_state", "call_billed", *totals]
         return found.rename_columns(names).to_pandas(integer_object_nulls=True)
-
-
-def _count(test: ir.BooleanValue) -> ir.IntegerValue:
-    return agg("count", type="int64", where=test)
 
 
 def _money(value: Any) -> Decimal | None:
@@ -158,15 +146,8 @@ def _money(value: Any) -> Decimal | None:
 def _spend(population: Population, amount: ir.Value, weight: ir.Value | None = None) -> ir.Value:
     """NULL when no amount is known."""
     if not population.weighted:
-        return agg("sum", amount)
-    return agg("sum", cast(amount, "float64") * (population.weight if weight is None else weight))
-
-
-def _sum_of_calls(rows: ir.Table, chosen: Any, *fields: str) -> ir.Value:
-    return arrays.total(
-        lambda cost, *values: when(chosen(*values), fn("ifNull", cost, ZERO), ZERO),
-        *(arrays.field(rows.calls, name) for name in ("cost_usd", *fields)),
-    )
+        return amount.sum()
+    return (ch.to_float(amount) * (population.weight if weight is None else weight)).sum()
 
 
 def _retry_cost(population: Population) -> ir.Value:
@@ -174,33 +155,73 @@ def _retry_cost(population: Population) -> ir.Value:
     rows, cost = population.rows, population.metric(COST)
     spent = rows.retry_cost_usd
     if not set(KNOWN_PARTS) <= set(population.cost_states):
-        wanted = "billed" in population.cost_states
-        in_part = _sum_of_calls(rows, lambda retry, billed: retry & (billed == wanted), "retry", "billed")
-        spent = when(spent.notnull(), in_part, None)
-    return when(
-        cost.isnull(), None, spent > cost, cost, spent.isnull() & (rows.retry_count == 0), ZERO, spent
+        billed = rows.retry_billed_usd.fill_null(ch.money(0))
+        spent = spent.notnull().ifelse(billed, None) if "billed" in population.cost_states else spent - billed
+    return ibis.cases(
+        (cost.isnull(), None),
+        (spent > cost, cost),
+        (spent.isnull() & (rows.retry_count == 0), ch.money(0)),
+        else_=spent,
     )
 
 
 def _costliest_percent(population: Population) -> ir.Value:
     """What the costliest 1% of the traces spend, rounded up to a whole trace."""
     cost = population.metric(COST)
-    known = fn("toFloat64", fn("assumeNotNull", cost), type="float64")
+    known = ch.to_float(ch.not_null(cost))
     if not population.weighted:
-        costs = collect(known, cost.notnull())
-        top = fn("intDiv", arrays.size(costs) + 99, 100)
-        ordered = fn("arrayPartialReverseSort", top, costs, type=costs.type())
-        return fn("arraySum", arrays.head(ordered, top), type="float64")
-    ordered = fn("arrayReverseSort", collect(struct(cost=known, weight=population.weight), cost.notnull()))
-    weights = arrays.field(ordered, "weight")
-    top = fn("ceil", fn("arraySum", weights, type="float64") / 100 - 1e-9)
-    return arrays.total(
-        lambda cost, weight, reached: cost * fn("greatest", fn("least", weight, top - reached + weight), 0.0),
-        *(arrays.field(ordered, "cost"), weights, fn("arrayCumSum", weights)),
+        return ch.array_sum(ch.largest(known.collect(where=cost.notnull()), (cost.count() + 99) // 100))
+    pairs = ch.struct(cost=known, weight=population.weight).collect(where=cost.notnull())
+    ordered = ch.array_reverse(pairs.sort())
+    weights = ch.field(ordered, "weight")
+    top = ch.not_null((ch.array_sum(weights) / 100 - 1e-9).ceil())
+    shares = ch.array_map(
+        lambda cost, weight, reached: cost * ibis.greatest(ibis.least(weight, top - reached + weight), 0.0),
+        ch.field(ordered, "cost"),
+        weights,
+        ch.running_sum(weights),
     )
+    return ch.array_sum(shares)
 
 
 def _unknown_note(partial: int, unknown: int) -> str:
     if not partial and not unknown:
         return "Every trace's cost is known."
     return f"Spend is a lower bound. Traces of unknown cost: {unknown:,}; partly known: {partial:,}."
+
+
+def _chart(costs: Costs) -> "charts.Chart":
+    if not costs.rows.n.any():
+        return views.nothing(costs.title, "No trace has a known cost.", costs.notes)
+    groups = Groups(costs.rows, costs.by, "spend_usd")
+    shown = groups.numbered(costs.rows)
+    rows = shown[["g", "n", "n_partial", "n_unknown"]].assign(
+        spend=shown.spend_usd.astype(float).fillna(0),
+        billed=shown.billed_usd.astype(float).fillna(0) if "billed" in costs.parts else 0.0,
+        top=shown.top_1pct_share.map(percent),
+        retries=shown.retry_share.map(percent),
+        label=[
+            (f"{views.amount(row.spend_usd, COST)} · {percent(row.share)}" if row.n else "not known")
+            + (f" · {row.n_unknown:,} unknown" if row.n and row.n_unknown else "")
+            for row in shown[["spend_usd", "share", "n", "n_unknown"]].itertuples()
+        ],
+    )
+    tooltip = views.tips(
+        *(("name", "Group"), ("label", "Spend"), ("top", "By the costliest 1%"), ("retries", "On retries")),
+        *(
+            ("n", "Traces with a cost", ","),
+            ("n_partial", "Partly known", ","),
+            ("n_unknown", "Unknown", ","),
+        ),
+    )
+    shared: Spec = {"y": views.named_rows(), "tooltip": tooltip}
+    x = number("billed", "Spend (USD)", axis=views.axis(COST, tickCount=6))
+    layers = [
+        *views.keyed(
+            ("billed", BLUE, layer("bar", x=x, **shared)),
+            ("estimated", SKY, layer("bar", x="billed", x2="spend", **shared)),
+        ),
+        layer("text", views.BESIDE, x="spend", text=word("label"), **shared),
+    ]
+    view = views.single(rows, layers, {"step": 28 if len(groups) < 12 else 18}, 480)
+    return charts.themed(view, costs.title, groups.notes + costs.notes, groups.names)

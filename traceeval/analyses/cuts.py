@@ -1,7 +1,6 @@
-"""Each group's own quantiles as values in a second query, with no join."""
+"""Each group's own quantiles as values in a second query."""
 
 from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 
@@ -12,8 +11,8 @@ import pandas as pd
 from traceeval.analyses.metrics import Columns, as_list
 from traceeval.analyses.population import Population
 from traceeval.analyses.quantiles import Number
-from traceeval.analyses.tables import keys_of
-from traceeval.clickhouse import agg, fn, sql
+from traceeval.clickhouse import functions as ch
+from traceeval.display.results import keys_of
 
 
 class Cuts:
@@ -23,7 +22,7 @@ class Cuts:
         self.population = population
         self.by = as_list(by)
         self.keys = list(population.groups(by).values())
-        name = {"name": _name([agg("any", key) for key in self.keys])} if self.keys else {}
+        name = {"name": _name([key.arbitrary() for key in self.keys])} if self.keys else {}
         self.groups = population.distributions(by, metrics, sorted(set(levels)), name)
         self.notes = population.notes(self.groups)
 
@@ -33,23 +32,20 @@ class Cuts:
     def of_trace(self, metric: str, level: Fraction) -> ir.Value:
         """The quantile of each trace's group. A group with none has no value to compare with it."""
         measured = self.population.metric(metric)
-        form = "Array(Decimal(38, 12))" if measured.type().is_decimal() else "Array(Int64)"
-        written = [f"{Decimal(value or 0):f}" for value in self.values(metric, level)]
-        cuts = fn("CAST", f"[{','.join(written)}]", form, type=f"array<{measured.type()}>")
-        names = [group.extras.get("name", 0) for group in self.groups] or [0]
-        places = [f"CAST('{each}', 'Array(UInt64)')" for each in (names, list(range(1, len(names) + 1)))]
+        cuts = {
+            group.extras.get("name"): value or 0
+            for group, value in zip(self.groups, self.values(metric, level), strict=True)
+        }
         place = (
-            fn("transform", _name(self.keys), *(sql(each, "array<uint64>") for each in places), 0)
-            if self.keys
-            else 1
+            ch.lookup(_name(self.keys), {name: n for n, name in enumerate(cuts, 1)}, 0) if self.keys else 1
         )
-        return fn("arrayElement", cuts, place, type=measured.type())
+        return ch.element(ch.constants(cuts.values(), measured.type()), place)
 
     def aggregate(
         self, totals: Mapping[str, ir.Scalar], **tests: ir.BooleanValue
     ) -> Callable[..., pd.DataFrame]:
         """A function from names of tests to the totals of the traces that pass, in the order of `groups`."""
-        passed = {f"is {name}": fn("ifNull", test, False) for name, test in tests.items()}
+        passed = {f"is {name}": test.fill_null(False) for name, test in tests.items()}
         found = self.population.aggregate(self.by, totals, **passed)
         order = {tuple(group.keys.values()): place for place, group in enumerate(self.groups)}
         places = np.array([order[key] for key in keys_of(found, self.by)], dtype=int)
@@ -67,5 +63,5 @@ class Cuts:
 
 def _name(keys: Sequence[ir.Value]) -> ir.IntegerValue:
     """A number that stands for a group."""
-    parts = (part for key in keys for part in (key.isnull(), fn("ifNull", fn("toString", key), "")))
-    return fn("cityHash64", *parts, type="uint64")
+    parts = (part for key in keys for part in (key.isnull(), ch.to_text(key).fill_null("")))
+    return ch.hash64(*parts)

@@ -10,14 +10,16 @@ from typing import Any
 import ibis.expr.types as ir
 
 from traceeval.analyses.metrics import COST, LATENCY, cost_usd, no_such_column
-from traceeval.clickhouse import all_of, any_of, arrays, const, fn, is_in
+from traceeval.clickhouse import functions as ch
 from traceeval.common.documents import canonical_json, plain_decimal
+from traceeval.errors import TraceevalError
 from traceeval.schema.columns import COST_STATES, MONEY, ROOTS
 from traceeval.schema.mapping import OUTCOMES
 
 TOTAL = "total_cost_usd"
 SPELLINGS = {"latency_ms": LATENCY, COST: TOTAL}
 OPERATORS = {"in": "is one of", "gte": "is at least", "lt": "is below"}
+_UNITS = {LATENCY: {"": 1, "ms": 1, "s": 1000}, COST: {"": 1, "usd": 1, "$": 1}}
 MAX_NUMBER = Decimal(10) ** 18
 
 
@@ -59,17 +61,17 @@ class Rule:
         """Never NULL: what is not known fails."""
         value = self.observed(rows, cost_states)
         if value.type().is_array():
-            return fn("hasAny", value, self.value, type="boolean")
+            return ch.array_has_any(value, self.value)
         if self.operator != "in":
-            bound = const(_on_grid(self.value, value))
+            bound = _on_grid(self.value, value)
             passes = value >= bound if self.operator == "gte" else value < bound
             if self.operator == "lt" and value.type().is_decimal():
                 passes &= rows[TOTAL].notnull()
         elif value.type().is_numeric() and not value.type().is_boolean():
-            passes = any_of(value == const(_on_grid(n, value)) for n in self.value if _on_grid(n, value) == n)
+            passes = ch.any_of(value == _on_grid(n, value) for n in self.value if _on_grid(n, value) == n)
         else:
-            passes = is_in(value, self.value)
-        return fn("ifNull", passes, False)
+            passes = ch.is_in(value, self.value)
+        return passes.fill_null(False)
 
 
 def reaches_own_bound(
@@ -77,9 +79,9 @@ def reaches_own_bound(
 ) -> ir.BooleanValue:
     """Whether a trace passes its scenario's `gte` rule. A look-up, as there may be hundreds."""
     value = bounds[0].observed(rows, cost_states)
-    place = fn("transform", rows.scenario, scenarios, range(1, len(scenarios) + 1), 0, type="int64")
-    bound = arrays.element(const([_on_grid(rule.value, value) for rule in bounds]), place)
-    return fn("ifNull", all_of([place > 0, fn("greaterOrEquals", value, bound, type="boolean")]), False)
+    place = ch.lookup(rows.scenario, {name: place for place, name in enumerate(scenarios, 1)}, 0)
+    bound = ch.element(ch.constants([_on_grid(rule.value, value) for rule in bounds], value.type()), place)
+    return ((place > 0) & (value >= bound)).fill_null(False)
 
 
 def _on_grid(number: Decimal, column: ir.Value) -> int | float | Decimal:
@@ -99,7 +101,7 @@ class Where:
 
     def test(self, rows: ir.Table, cost_states: Collection[str]) -> ir.BooleanValue:
         tests = [rule.test(rows, cost_states) for rule in self.rules]
-        return all_of([*tests, self.test_branches(rows, cost_states)] if self.any_of else tests)
+        return ch.all_of([*tests, self.test_branches(rows, cost_states)] if self.any_of else tests)
 
     def test_branches(self, rows: ir.Table, cost_states: Collection[str]) -> ir.BooleanValue:
         tests = []
@@ -113,8 +115,10 @@ class Where:
             tests.append(branch.test(rows, cost_states))
         for group in alike.values():
             by_column = zip(*group.values(), strict=True)
-            tests.append(all_of(reaches_own_bound(rows, list(group), own, cost_states) for own in by_column))
-        return any_of(tests)
+            tests.append(
+                ch.all_of(reaches_own_bound(rows, list(group), own, cost_states) for own in by_column)
+            )
+        return ch.any_of(tests)
 
     @property
     def scenario(self) -> str | None:
@@ -207,6 +211,21 @@ def parse_number(value: Any) -> Decimal:
             f"{str(value)[:40]!r} is not a number of 0 or more; write it like 8000 or 0.02, with no unit"
         )
     return Decimal(plain_decimal(number))
+
+
+def parse_threshold(metric: str, given: object) -> Decimal | None:
+    """A latency such as 8000 or 8s, or an amount such as 0.02 or $0.02. None for anything else."""
+    written = re.fullmatch(r"(\$?)(.*?)(ms|s|usd|)", str(given).strip().lower())
+    assert written
+    try:
+        value = parse_number(written[2]) * _UNITS[metric][written[3] or written[1]]
+    except (ValueError, KeyError):
+        return None
+    if metric == LATENCY and 0 < value < 1:
+        raise TraceevalError(
+            f"A latency of {given} is under 1 ms. Write a quantile as p99, and seconds as 0.5s."
+        )
+    return value
 
 
 def _parse_value(value: Any, column: str, dtype: str) -> Any:

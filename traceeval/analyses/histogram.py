@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
+import ibis
 import numpy as np
 import pandas as pd
 
 from traceeval.analyses.metrics import Columns
 from traceeval.analyses.population import Population
-from traceeval.clickhouse import MONEY, agg, const, fn, sql
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.sql import MONEY
 
 # Round numbers at most 2.5% apart, over all that 64 bits hold.
 _STEPS = (*range(100, 200, 2), *range(200, 500, 5), *range(500, 1000, 10))
@@ -26,16 +28,16 @@ def histogram(
     """
     value, weight = population.metric(metric), population.weight
     scale = 10**MONEY.scale if value.type().is_decimal() else 1
-    units = fn("assumeNotNull", value)
+    units = ch.not_null(value)
     if scale > 1:
-        capped = units if population.narrow_money else fn("least", units, const(Decimal(GRID[-1]) / scale))
-        units = fn("reinterpretAsInt64", capped, type="int64")
+        capped = units if population.narrow_money else ibis.least(units, ch.money(Decimal(GRID[-1]) / scale))
+        units = ch.money_units(capped)
     edges = sorted({*GRID, *(min(math.ceil(cut * scale), GRID[-1]) for cut in cuts)})
-    edge = fn("roundDown", units, sql(f"CAST({edges}, 'Array(Int64)')", "array<int64>"))
-    totals = {"n": agg("count", type="int64"), "least": agg("min", units), **sums}
+    edge = ch.round_down(units, ch.constants(edges, "int64"))
+    totals = {"n": population.rows.count(), "least": units.min(), **sums}
     if population.weighted:
-        totals |= {"weight": agg("sum", weight), "squares": agg("sum", weight * weight)}
-    found = population.aggregate(by, totals, edge=fn("if", value.notnull(), edge, -1, type="int64"))
+        totals |= {"weight": weight.sum(), "squares": (weight * weight).sum()}
+    found = population.aggregate(by, totals, edge=value.notnull().ifelse(edge, -1))
     if not population.weighted:
         found = found.assign(weight=found.n, squares=found.n)
     found = found[found.edge >= 0].sort_values("edge", ascending=False)

@@ -7,9 +7,7 @@ import ibis.expr.types as ir
 import pandas as pd
 
 from traceeval.analyses.population import Population
-from traceeval.common.window import DAY_NS
 from traceeval.display.results import Result, mask_texts, write_rows
-from traceeval.sources.base import Scan
 
 MAIN_COLUMNS = [
     *("trace_id", "started_at", "root_name", "scenario", "outcome", "end_to_end_latency_ms", "span_count"),
@@ -25,9 +23,9 @@ def write_roots(population: Population, out: TextIO, notes: TextIO, form: str) -
         rows = population.rows
         (counted,) = snapshot.engine.rows(rows.aggregate(traces=rows.count()))
         first = snapshot.engine.arrow(_in_order(rows.select(MAIN_COLUMNS)).limit(TABLE_ROWS))
-        cut = [f"The first {TABLE_ROWS:,} are shown; --format jsonl or csv gives all."] * (
-            counted["traces"] > TABLE_ROWS
-        )
+        cut = []
+        if counted["traces"] > TABLE_ROWS:
+            cut.append(f"The first {TABLE_ROWS:,} are shown; --format jsonl or csv gives all.")
         title = f"{counted['traces']:,} traces, {snapshot.window}"
         Result(title, first.to_pandas(integer_object_nulls=True), cut + snapshot.notes).write(out)
     else:
@@ -40,11 +38,10 @@ def _in_order(rows: ir.Table) -> ir.Table:
 
 
 def _batches(population: Population) -> Iterator[pd.DataFrame]:
-    """A day at a time, so that memory does not grow with the window."""
-    snapshot = population.snapshot
-    rows = population.rows.select(snapshot.roots.columns)
-    yield rows.schema().to_pyarrow().empty_table().to_pandas()  # the header, even with no rows
-    for day in snapshot.days:
-        of_day = rows.filter(Scan(day.start_ns, day.start_ns + DAY_NS).covers(rows.started_at))
-        for batch in snapshot.engine.arrow(_in_order(of_day)).to_batches(BATCH_ROWS):
+    """A range of starts at a time, so that memory does not grow with the window."""
+    snapshot, rows = population.snapshot, population.rows
+    yield snapshot.roots.schema().to_pyarrow().empty_table().to_pandas()  # the header, even with no rows
+    for starts in snapshot.ranges:
+        chosen = rows.filter(starts.holds(rows.trace_start_ns)).select(snapshot.roots.columns)
+        for batch in snapshot.engine.arrow(_in_order(chosen)).to_batches(BATCH_ROWS):
             yield batch.to_pandas(integer_object_nulls=True)

@@ -2,16 +2,13 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Sequence
-from decimal import Decimal
 
 import ibis.expr.types as ir
 
-from traceeval.clickhouse import const, fn, when
+from traceeval.clickhouse import functions as ch
 from traceeval.errors import TraceevalError
-from traceeval.schema.columns import DETAILS
+from traceeval.schema.columns import COST, DETAILS, LATENCY
 
-LATENCY = "end_to_end_latency_ms"
-COST = "cost_usd"
 ALIASES = {"latency_ms": LATENCY}
 KNOWN_PARTS = ("billed", "estimated")
 
@@ -36,19 +33,14 @@ def cost_usd(rows: ir.Table, cost_states: Collection[str] = KNOWN_PARTS) -> ir.D
         raise TraceevalError(
             "`cost_states` must list billed, estimated or both. An unknown cost is never counted."
         )
-    parts = [rows[f"{state}_cost_usd"] for state in KNOWN_PARTS if state in cost_states]
-    if len(parts) == 1:
-        return parts[0]
-    summed = fn("plus", *(fn("ifNull", part, Decimal(0)) for part in parts))
-    return when(parts[0].isnull() & parts[1].isnull(), None, summed)
+    parts = [state for state in KNOWN_PARTS if state in cost_states]
+    return rows[f"{parts[0]}_cost_usd"] if len(parts) == 1 else rows.cost_usd
 
 
 def is_partial(rows: ir.Table, cost_states: Collection[str] = KNOWN_PARTS) -> ir.BooleanValue:
     """Whether `cost_usd` is known to be less than the whole cost."""
-    left_out = [rows[f"{state}_cost_usd"] for state in KNOWN_PARTS if state not in cost_states]
-    incomplete = rows.cost_state == "unknown"
-    for part in left_out:
-        incomplete |= fn("ifNull", part, Decimal(0)) > const(Decimal(0))
+    left_out = [rows[f"{state}_cost_usd"] > 0 for state in KNOWN_PARTS if state not in cost_states]
+    incomplete = ch.any_of([rows.cost_state == "unknown", *(part.fill_null(False) for part in left_out)])
     return cost_usd(rows, cost_states).notnull() & incomplete
 
 
@@ -57,26 +49,17 @@ def metric(rows: ir.Table, name: str, cost_states: Collection[str] = KNOWN_PARTS
         return cost_usd(rows, cost_states)
     name = ALIASES.get(name, name)
     numeric = [column for column, dtype in rows.schema().items() if dtype.is_integer() or dtype.is_decimal()]
-    if name not in numeric:
-        raise TraceevalError(f"The metric {no_such_column(name, [COST, *numeric])}")
+    if name not in numeric or name in ("trace_key", "trace_start_ns"):
+        raise TraceevalError(f"The metric {no_such_column(name, numeric)}")
     return rows[name]
 
 
 def grouping(rows: ir.Table, name: str) -> ir.Value:
     """A column to group by. `day` is the UTC day, and a list such as `models` groups as a whole."""
     if name == "day":
-        return fn("toString", fn("toDate32", rows.started_at, "UTC"), type="string")
+        return ch.to_text(ch.utc_day(rows.started_at))
     if name not in rows.columns or name in DETAILS:
         raise TraceevalError(f"The grouping {no_such_column(name, ['day', *rows.columns])}")
     if rows[name].type().is_array():
-        return fn("nullIf", fn("arrayStringConcat", rows[name], " + ", type="string"), "")
+        return rows[name].join(" + ")
     return rows[name]
-
-
-def weight(rows: ir.Table, weighted: bool) -> ir.NumericValue:
-    """How many traces each row stands for."""
-    return (
-        when(rows.sample_weight.isnull(), 1.0, fn("assumeNotNull", rows.sample_weight))
-        if weighted
-        else const(1)
-    )

@@ -3,21 +3,20 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-import ibis.expr.operations as ops
 import ibis.expr.types as ir
 import pandas as pd
-from ibis.common.deferred import Deferred
+import pyarrow as pa
+from ibis import Deferred
 
 from traceeval.analyses import metrics, quantiles
 from traceeval.analyses.filters import Where, parse_where
 from traceeval.analyses.metrics import COST, KNOWN_PARTS
-from traceeval.clickhouse import agg, fn
+from traceeval.clickhouse.engine import engine_of, moved
+from traceeval.common.wording import listed
 from traceeval.errors import TraceevalError
-
-if TYPE_CHECKING:
-    from traceeval.api.snapshot import Snapshot
+from traceeval.snapshots.data import SnapshotData
 
 Filter: TypeAlias = (
     Mapping[str, Any] | Where | Deferred | ir.BooleanValue | Callable[[ir.Table], ir.BooleanValue] | None
@@ -26,11 +25,27 @@ Filter: TypeAlias = (
 
 @dataclass(frozen=True)
 class Population:
-    snapshot: "Snapshot"
+    snapshot: SnapshotData
     rows: ir.Table
     """The chosen rows of the snapshot, with its detail columns."""
     cost_states: Collection[str] = KNOWN_PARTS
     weighted: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        snapshot: SnapshotData,
+        where: Filter = None,
+        all_traces: bool = False,
+        cost_states: Sequence[str] = KNOWN_PARTS,
+        weighted: bool = True,
+    ) -> "Population":
+        rows = snapshot.rows
+        if not all_traces:
+            rows = rows.filter(rows.completed, ~rows.synthetic_traffic.fill_null(False))
+        return cls(
+            snapshot, rows, metrics.as_list(cost_states), weighted and snapshot.facts.weighted
+        ).narrowed(where)
 
     def metric(self, name: str) -> ir.NumericValue:
         return metrics.metric(self.rows, name, self.cost_states)
@@ -40,7 +55,12 @@ class Population:
 
     @property
     def weight(self) -> ir.NumericValue:
-        return metrics.weight(self.rows, self.weighted)
+        """How many traces each row stands for, if the figures are weighted."""
+        return self.rows.sample_weight.fill_null(1.0)
+
+    @property
+    def total_weight(self) -> ir.NumericScalar:
+        return self.weight.sum() if self.weighted else self.rows.count()
 
     @property
     def narrow_money(self) -> bool:
@@ -51,19 +71,14 @@ class Population:
         """The aggregate `environments`, where a group may have several."""
         if self.snapshot.facts.environments < 2:
             return {}
-        named = fn("ifNull", self.rows.environment, "")
-        return {"environments": agg("groupUniqArray", named, type="array<string>")}
+        return {"environments": self.rows.environment.fill_null("").collect(distinct=True)}
 
     def aggregate(
         self, by: metrics.Columns, totals: Mapping[str, ir.Scalar], **keys: ir.Value
     ) -> pd.DataFrame:
         """A row per group, in no order. `keys` are further values to group by."""
         named = self.groups(by)
-        # Numbered in SQL, where an alias such as `scenario` would hide the column of that name.
-        groups = {f"key{n}": value.op() for n, value in enumerate([*named.values(), *keys.values()])}
-        sums = {f"total{n}": value.op() for n, value in enumerate(totals.values())}
-        engine = self.snapshot.engine
-        found = engine.arrow(engine.to_sql(ops.Aggregate(self.rows.op(), groups, sums).to_expr()))
+        found = aggregated(self.rows, [*named.values(), *keys.values()], totals.values())
         return found.rename_columns([*named, *keys, *totals]).to_pandas(integer_object_nulls=True)
 
     def narrowed(self, where: Filter) -> "Population":
@@ -78,10 +93,7 @@ class Population:
         if isinstance(where, Where):
             test = where.test(self.rows, self.cost_states)
         elif isinstance(where, ir.Expr):
-            roots = self.snapshot.roots.op()
-            moved = {ops.Field(roots, name): self.rows[name].op() for name in roots.schema}
-            test = where.op().replace(moved, filter=ops.Value).to_expr()
-            if test.op().relations - {self.rows.op()}:
+            if (test := moved(where, self.snapshot.roots, self.rows)) is None:
                 raise TraceevalError(
                     "The filter is on another table. Write it with ibis's `_`, as in _.outcome."
                 )
@@ -104,11 +116,8 @@ class Population:
         facts = self.snapshot.facts
         extras = {**(extras or {}), **self.mixing}
         if COST in names and (facts.partial_costs or set(self.cost_states) < set(KNOWN_PARTS)):
-            extras["n_partial"] = agg(
-                "count", type="int64", where=metrics.is_partial(self.rows, self.cost_states)
-            )
+            extras["n_partial"] = self.rows.count(where=metrics.is_partial(self.rows, self.cost_states))
         return quantiles.distributions(
-            self.snapshot.engine,
             self.rows,
             self.groups(by),
             {name: self.metric(name) for name in names},
@@ -126,10 +135,20 @@ class Population:
         seen = [*environments, *(group.extras.get("environments", ()) for group in groups)]
         mixed = {name for names in seen if len(names) > 1 for name in names}
         if mixed:
-            listed = ", ".join(sorted(name or "none" for name in mixed)[:10])
-            notes.append(f"These figures mix environments: {listed}. Filter or group by environment.")
+            names = listed(sorted(name or "none" for name in mixed))
+            notes.append(f"These figures mix environments: {names}. Filter or group by environment.")
         if self.weighted:
             notes.append("The store is sampled: figures are weighted estimates, and n counts stored traces.")
         elif self.snapshot.facts.weighted:
             notes.append("The store is sampled, and its weights are not used here: tails will be too high.")
         return notes
+
+
+def aggregated(rows: ir.Table, keys: Iterable[ir.Value], totals: Iterable[ir.Scalar]) -> pa.Table:
+    """The columns are numbered, as in SQL an alias such as `scenario` would hide the column of that name."""
+    query = rows.aggregate(
+        [total.name(f"total{n}") for n, total in enumerate(totals)],
+        by=[key.name(f"key{n}") for n, key in enumerate(keys)],
+    )
+    engine = engine_of(rows)
+    return engine.arrow(engine.to_sql(query))

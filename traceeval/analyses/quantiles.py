@@ -7,18 +7,18 @@ from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from typing import Any
 
-import ibis.expr.datatypes as dt
-import ibis.expr.operations as ops
+import ibis
 import ibis.expr.types as ir
 import numpy as np
 from scipy.special import bdtr
 
-from traceeval.clickhouse import MONEY, agg, arrays, collect, const, fn, sql, struct, when
-from traceeval.clickhouse.engine import Engine
-from traceeval.clickhouse.layers import project
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.engine import engine_of
+from traceeval.clickhouse.sql import MONEY
 from traceeval.errors import TraceevalError
 
 Level = str | float | Decimal | Fraction
+Levels = Level | Sequence[Level]
 Number = int | Decimal
 
 EACH_TAIL = 0.025
@@ -41,6 +41,11 @@ def parse_level(level: Level) -> Fraction:
     if not 0 < exact < 1 or exact.denominator > 10**8:
         raise TraceevalError(f"{level!r} is not a quantile. Write it like p99, p99.9 or 0.99.")
     return exact
+
+
+def parse_levels(levels: Levels) -> list[Fraction]:
+    """One level or several, in order."""
+    return sorted({parse_level(level) for level in ([levels] if isinstance(levels, Level) else levels)})
 
 
 def level_name(level: Fraction) -> str:
@@ -81,6 +86,16 @@ class Distribution:
     max: Number | None
     quantiles: dict[Fraction, Quantile] = field(default_factory=dict)
 
+    def evidence(self, level: Fraction) -> dict[str, Any]:
+        """A threshold at this quantile, as a contract records it."""
+        found = self.quantiles[level]
+        return {
+            "value": found.value,
+            "quantile": level_name(level),
+            "interval": [found.low, found.high],
+            "n": self.n,
+        }
+
 
 @dataclass
 class Group:
@@ -91,7 +106,6 @@ class Group:
 
 
 def distributions(
-    engine: Engine,
     rows: ir.Table,
     by: Mapping[str, ir.Value],
     metrics: Mapping[str, ir.NumericValue],
@@ -105,24 +119,22 @@ def distributions(
 
     `extras` are further aggregates of `rows` for the same pass. NULL values are left out of a metric.
     """
-    aggregates = {"traces": agg("count", type=dt.int64)}
+    aggregates = {"traces": rows.count()}
     aggregates |= {f"extra{n}": value for n, value in enumerate((extras or {}).values())}
     narrowed = [narrow_money and value.type().is_decimal() for value in metrics.values()]
     for n, value in enumerate(metrics.values()):
-        known = fn("assumeNotNull", value)
-        known = fn("reinterpretAsInt64", known, type=dt.int64) if narrowed[n] else known
-        item = known if weight is None else struct(value=known, weight=weight)
-        aggregates[f"values{n}"] = fn("arraySort", collect(item, value.notnull()))
-    keys = {f"key{n}": value.op() for n, value in enumerate(by.values())}
-    grouped = ops.Aggregate(
-        rows.op(), keys, {name: value.op() for name, value in aggregates.items()}
-    ).to_expr()
+        known = ch.money_units(ch.not_null(value)) if narrowed[n] else ch.not_null(value)
+        item = known if weight is None else ch.struct(value=known, weight=weight)
+        aggregates[f"values{n}"] = item.collect(where=value.notnull()).sort()
+    keys = [value.name(f"key{n}") for n, value in enumerate(by.values())]
+    grouped = rows.aggregate(by=keys, **aggregates)
 
     columns = {name: grouped[name] for name in grouped.columns if not name.startswith("values")}
     for n in range(len(metrics)):
         summary = (_neighbourhoods if weight is None else _weighted)(grouped[f"values{n}"], levels)
         columns |= {f"{name}{n}": value for name, value in summary.items()}
-    found = engine.arrow(engine.to_sql(project(grouped, **columns)))
+    engine = engine_of(rows)
+    found = engine.arrow(engine.to_sql(grouped.select(**columns)))
 
     read = _read_ranks if weight is None else _read_weighted
     summaries = [read(found, n, levels, narrowed[n]) for n in range(len(metrics))]
@@ -140,29 +152,27 @@ def distributions(
     return sorted(groups, key=lambda group: [(key is None, key) for key in group.keys.values()])
 
 
-def _neighbourhoods(ordered: arrays.Array, levels: Sequence[Fraction]) -> dict[str, ir.Value]:
+def _neighbourhoods(ordered: ir.ArrayValue, levels: Sequence[Fraction]) -> dict[str, ir.Value]:
     """The sorted values near each quantile and its interval's ends, whose exact ranks SQL cannot find."""
-    n = arrays.size(ordered)
+    n = ch.size(ordered)
     centres = [(float(level), z * math.sqrt(level * (1 - level))) for level in levels for z in (0, -Z, Z)]
-    firsts = arrays.each(
-        lambda level, spread: fn(
-            "toInt64", fn("greatest", level * n + spread * fn("sqrt", n) - NEAR // 2, 1)
-        ),
-        *(sql(str([centre[side] for centre in centres] or [0.5]), "array<float64>") for side in (0, 1)),
+    firsts = ch.array_map(
+        lambda level, spread: ch.to_integer(ibis.greatest(level * n + spread * n.sqrt() - NEAR // 2, 1)),
+        *(ch.constants([centre[side] for centre in centres] or [0.5], "float64") for side in (0, 1)),
     )
-    ranks = fn("arrayFlatten", arrays.each(lambda first: fn("range", first, first + NEAR), firsts))
+    ranks = ch.array_map(lambda first: ibis.range(first, first + NEAR), firsts).flatten()
     is_money = ordered.type().value_type.is_decimal()
     return {
         "n": n,
-        "mean": fn("arrayReduce", "avg", ordered) if is_money else fn("arrayAvg", _floats(ordered)),
-        "max": arrays.element(ordered, -1),
+        "mean": ch.array_mean(ordered if is_money else _floats(ordered)),
+        "max": ch.element(ordered, -1),
         "firsts": firsts,
-        "near": arrays.pick(ordered, ranks),
+        "near": ch.element(ordered, ranks),
     }
 
 
-def _floats(values: arrays.Array) -> arrays.Array:
-    return fn("CAST", values, "Array(Float64)", type="array<float64>")
+def _floats(values: ir.ArrayValue) -> ir.ArrayValue:
+    return ch.cast(values, "array<!float64>")
 
 
 def _exact(value: Any, narrowed: bool) -> Any:
@@ -200,38 +210,38 @@ def _read_ranks(found: Any, metric: int, levels: Sequence[Fraction], narrowed: b
     return summaries
 
 
-def _weighted(ordered: arrays.Array, levels: Sequence[Fraction]) -> dict[str, ir.Value]:
+def _weighted(ordered: ir.ArrayValue, levels: Sequence[Fraction]) -> dict[str, ir.Value]:
     """Estimates for the traffic before sampling, with Woodruff's interval."""
-    values, weights = arrays.field(ordered, "value"), arrays.field(ordered, "weight")
-    running = fn("arrayCumSum", weights)
-    squares = fn("arrayCumSum", arrays.each(lambda weight: weight * weight, weights))
-    heaviest = fn("arrayMax", weights, type="float64")
-    total, all_squares = arrays.element(running, -1), arrays.element(squares, -1)
+    values, weights = ch.field(ordered, "value"), ch.field(ordered, "weight")
+    running = ch.running_sum(weights)
+    squares = ch.running_sum(ch.array_map(lambda weight: weight * weight, weights))
+    heaviest = ch.array_max(weights)
+    total, all_squares = ch.element(running, -1), ch.element(squares, -1)
 
     def rank(share: Any) -> ir.IntegerValue:
         # The slack keeps float rounding from moving a rank that whole weights hit exactly.
         target = total * share * (1 - 1e-12)
-        return arrays.count(lambda weight: weight < target, running) + 1
+        return ch.array_count(lambda weight: weight < target, running) + 1
 
-    weighted_sum = arrays.total(lambda value, weight: value * weight, _floats(values), weights)
-    summary = {"n": arrays.size(values), "mean": weighted_sum / total, "max": arrays.element(values, -1)}
+    weighted_sum = ch.array_sum(ch.array_map(lambda value, weight: value * weight, _floats(values), weights))
+    summary = {"n": ch.size(values), "mean": weighted_sum / total, "max": ch.element(values, -1)}
     for place, exact in enumerate(levels):
         level = float(exact)
-        at = rank(const(level))
+        at = rank(level)
         # Towards either end, the estimate's own trace lies on the other side, and it may be a heavy one.
         down, up = (
             (below * (1 - level) ** 2 + (all_squares - below) * level**2) / (total * total)
-            for below in (arrays.element(squares, at - 1), arrays.element(squares, at))
+            for below in (ch.element(squares, at - 1), ch.element(squares, at))
         )
-        fall, rise = (fn("sqrt", side) * Z + up / (2 * level * (1 - level)) for side in (down, up))
+        fall, rise = (side.sqrt() * Z + up / (2 * level * (1 - level)) for side in (down, up))
         # A thin control group often has no trace above a high quantile, so the variance misses them all.
         # So the upper end also allows for unseen traces of the heaviest weight, as a score interval does.
         unseen = heaviest / total * (Z * level) ** 2 / 2
-        score = unseen + fn("sqrt", unseen * unseen + up * Z**2)
-        rise = fn("greatest", rise, fn("least", score, MOST_UNSEEN * (1 - level)))
-        summary[f"value{place}_"] = arrays.element(values, at)
-        summary[f"low{place}_"] = when(fall < level, arrays.element(values, rank(level - fall)), None)
-        summary[f"high{place}_"] = when(rise < 1 - level, arrays.element(values, rank(level + rise)), None)
+        score = unseen + (unseen * unseen + up * Z**2).sqrt()
+        rise = ibis.greatest(rise, ibis.least(score, MOST_UNSEEN * (1 - level)))
+        summary[f"value{place}_"] = ch.element(values, at)
+        summary[f"low{place}_"] = (fall < level).ifelse(ch.element(values, rank(level - fall)), None)
+        summary[f"high{place}_"] = (rise < 1 - level).ifelse(ch.element(values, rank(level + rise)), None)
     return summary
 
 

@@ -1,6 +1,6 @@
 """What the analyses' tables have in common."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,12 +26,6 @@ class Answer(Result):
     def readable(self) -> pd.DataFrame:
         shares = [name for name in self.rows.columns[len(self.by) :] if name.endswith("share")]
         return self.rows.assign(**{name: self.rows[name].map(percent) for name in shares})
-
-
-def keys_of(rows: pd.DataFrame, by: Sequence[str]) -> list[tuple[Any, ...]]:
-    """Each row's group, with None for a missing value."""
-    columns = [rows[name].astype(object).where(rows[name].notna(), None).tolist() for name in by]
-    return list(zip(*columns, strict=True)) if columns else [()] * len(rows)
 
 
 def ratio(part: Any, whole: Any) -> np.ndarray:

@@ -1,133 +1,174 @@
-"""A snapshot: one row per trace of a window, and the questions to ask of it."""
+"""A snapshot's menu of questions."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from datetime import timedelta
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import ibis.expr.types as ir
+from typing import Any, Unpack
 
 from traceeval.analyses import comparison
 from traceeval.analyses.breakdown import Breakdown
 from traceeval.analyses.costs import Costs
-from traceeval.analyses.metrics import KNOWN_PARTS, LATENCY, Columns, as_list
+from traceeval.analyses.metrics import KNOWN_PARTS, Columns
 from traceeval.analyses.overlap import Overlap
 from traceeval.analyses.population import Filter, Population
-from traceeval.analyses.quantiles import Level
+from traceeval.analyses.quantiles import Level, Levels
+from traceeval.analyses.summary import summarise
 from traceeval.analyses.tails import LEVELS, METRICS, Tails
 from traceeval.analyses.trace import Trace
 from traceeval.analyses.trend import DAILY_LEVELS, Trend
-from traceeval.clickhouse import agg, fn
-from traceeval.clickhouse.engine import Engine
-from traceeval.common.window import DAY_NS, Moment, Window, nanoseconds, parse_time
-from traceeval.contracts.deriving import derive
+from traceeval.contracts.deriving import PickOptions, derive
 from traceeval.contracts.drift import TOLERANCE, Drift
 from traceeval.contracts.model import Contract, load_contract
+from traceeval.contracts.picker import Picker
 from traceeval.display.results import Result
-from traceeval.errors import TraceevalError
-from traceeval.pricing import PriceTable
-from traceeval.schema.columns import DETAILS
-from traceeval.snapshots.refresh import Refreshed, refresh
-from traceeval.snapshots.stores import store_for
-from traceeval.sources.base import EARLIEST_NS, LATEST_NS, Scan
-
-if TYPE_CHECKING:
-    from traceeval.api.source import Source
-    from traceeval.contracts.picker import Picker
-    from traceeval.doctor import Diagnosis
+from traceeval.doctor import Diagnosis, diagnose
+from traceeval.schema.columns import LATENCY
+from traceeval.snapshots.data import SnapshotData
 
 
-class Snapshot:
-    """The roots of a window. Every question takes the same keywords, which choose its traces:
+class Snapshot(SnapshotData):
+    """The traces of a window: three tables, and the questions to ask of them.
 
-    - `where`: a dict of contract rules, or an ibis test on the roots such as `_.route_class == "fast"`;
-    - `all_traces`: also count traces that are synthetic or not completed;
-    - `cost_states`: the known parts that make up `cost_usd`;
-    - `weighted`: False ignores `sample_weight`.
+    `roots`, `calls` and `spans` are lazy ibis tables. Every question takes the same four keywords:
+
+    Args:
+        where: Contract rules as a dict, or an ibis test on the roots such as `_.route_class == "fast"`.
+        all_traces: Also count the traces that are synthetic or not completed.
+        cost_states: The known parts that make up `cost_usd`: "billed", "estimated" or both.
+        weighted: False ignores `sample_weight`, by which the figures of a sampled store are scaled.
+
+    Examples:
+        >>> week = te.connect("traces").snapshot("2026-06-01", "2026-06-08")
+        >>> int(week.roots.count().execute())
+        12000
+        >>> week.calls.group_by("model").aggregate(spend=week.calls.cost_usd.sum()).columns
+        ('model', 'spend')
     """
-
-    def __init__(
-        self, source: "Source", window: Window, rows: ir.Table, fresh: Refreshed, prices: PriceTable | None
-    ) -> None:
-        self.source = source
-        self.window = window
-        self.prices = prices
-        self.rows = rows
-        """The roots with the detail columns of `columns.DETAILS`."""
-        self.days = fresh.days
-        self.facts = fresh.facts
-        self.notes = fresh.notes
-        self.labels = list(source.settings.labels)
-        self.engine: Engine = rows.get_backend()
-
-    @cached_property
-    def roots(self) -> ir.Table:
-        """One row per trace, as a lazy ibis table."""
-        return self.rows.select([name for name in self.rows.columns if name not in DETAILS])
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Names the traces with their latencies and costs, wherever and in whatever order they are stored."""
-        rows = self.rows
-        known = (
-            fn("ifNull", fn("toString", value), "")
-            for value in (rows[LATENCY], rows.billed_cost_usd, rows.estimated_cost_usd)
-        )
-        digest = agg("sum", fn("sipHash64", rows.trace_id, *known, type="uint64"))
-        return f"{self.engine.rows(rows.aggregate(digest=digest))[0]['digest']:016x}"
-
-    def population(
-        self,
-        where: Filter = None,
-        *,
-        all_traces: bool = False,
-        cost_states: Sequence[str] = KNOWN_PARTS,
-        weighted: bool = True,
-    ) -> Population:
-        rows = self.rows if all_traces else self._ordinary
-        return Population(self, rows, as_list(cost_states), weighted and self.facts.weighted).narrowed(where)
-
-    @cached_property
-    def _ordinary(self) -> ir.Table:
-        return self.rows.filter(self.rows.completed, ~fn("ifNull", self.rows.synthetic_traffic, False))
 
     def tails(
         self,
         by: Columns = "scenario",
         *,
         metrics: Columns = METRICS,
-        levels: Sequence[Level] = LEVELS,
-        **traces: Any,
+        levels: Levels = LEVELS,
+        where: Filter = None,
+        all_traces: bool = False,
+        cost_states: Sequence[str] = KNOWN_PARTS,
+        weighted: bool = True,
     ) -> Tails:
-        """Exact quantiles with 95% intervals, per group and metric."""
-        return Tails(self.population(**traces), by, metrics, levels)
+        """Exact quantiles with 95% intervals, per group and metric.
 
-    def costs(self, by: Columns = "scenario", **traces: Any) -> Costs:
-        """Spend per group; see also its `.by_model()` and `.by_state()`."""
-        return Costs(self.population(**traces), by)
+        Args:
+            by: Columns of the roots, a label or "day". None gives one group.
+            metrics: Numeric columns of the roots. By default latency and cost.
+            levels: Quantiles, each like "p99" or 0.99.
 
-    def breakdown(self, by: Columns = "scenario", tail: Level = "p95", **traces: Any) -> Breakdown:
-        """Model, retry, retrieval, tool and queue time of tail traces beside typical ones."""
-        return Breakdown(self.population(**traces), by, tail)
+        The other keywords choose the traces, as in `Snapshot`.
+
+        Examples:
+            >>> tails = week.tails(None, levels="p99", where={"scenario": "support_rag"})
+            >>> list(tails.to_pandas().metric)
+            ['end_to_end_latency_ms', 'cost_usd']
+        """
+        return Tails(Population.of(self, where, all_traces, cost_states, weighted), by, metrics, levels)
+
+    def costs(
+        self,
+        by: Columns = "scenario",
+        *,
+        where: Filter = None,
+        all_traces: bool = False,
+        cost_states: Sequence[str] = KNOWN_PARTS,
+        weighted: bool = True,
+    ) -> Costs:
+        """Spend per group, which its `.by_model()` and `.by_state()` split further.
+
+        Args:
+            by: Columns of the roots, a label or "day". None gives one group.
+
+        The other keywords choose the traces, as in `Snapshot`.
+
+        Examples:
+            >>> list(week.costs(by=None).by_model().to_pandas().columns)
+            ['model', 'calls', 'calls_unknown', 'spend_usd', 'share']
+        """
+        return Costs(Population.of(self, where, all_traces, cost_states, weighted), by)
+
+    def breakdown(
+        self,
+        by: Columns = "scenario",
+        tail: Level = "p95",
+        *,
+        where: Filter = None,
+        all_traces: bool = False,
+        cost_states: Sequence[str] = KNOWN_PARTS,
+        weighted: bool = True,
+    ) -> Breakdown:
+        """Model, retry, retrieval, tool and queue time of tail traces, beside typical ones.
+
+        Args:
+            by: Columns of the roots, a label or "day". None gives one group.
+            tail: The quantile of each group's latency at which its tail begins.
+
+        The other keywords choose the traces, as in `Snapshot`.
+
+        Examples:
+            >>> list(week.breakdown(None, tail="p99").to_pandas().part)
+            ['end to end', 'model', 'retry', 'retrieval', 'tool', 'queue']
+        """
+        return Breakdown(Population.of(self, where, all_traces, cost_states, weighted), by, tail)
 
     def overlap(
-        self, by: Columns = "scenario", latency: Level = "p95", cost: Level = "p95", **traces: Any
+        self,
+        by: Columns = "scenario",
+        latency: Level = "p95",
+        cost: Level = "p95",
+        *,
+        where: Filter = None,
+        all_traces: bool = False,
+        cost_states: Sequence[str] = KNOWN_PARTS,
+        weighted: bool = True,
     ) -> Overlap:
-        """How far the slow traces and the costly ones are the same."""
-        return Overlap(self.population(**traces), by, latency, cost)
+        """How far the slow traces and the costly ones are the same.
+
+        Args:
+            by: Columns of the roots, a label or "day". None gives one group.
+            latency: The quantile from which a trace is slow.
+            cost: The quantile from which a trace is costly.
+
+        The other keywords choose the traces, as in `Snapshot`.
+
+        Examples:
+            >>> (row,) = week.overlap(None, latency="p99", cost="p99").to_pandas().itertuples()
+            >>> 0 < row.both <= row.slow
+            True
+        """
+        return Overlap(Population.of(self, where, all_traces, cost_states, weighted), by, latency, cost)
 
     def trend(
         self,
         by: Columns = "scenario",
         *,
         metrics: Columns = METRICS,
-        levels: Sequence[Level] = DAILY_LEVELS,
-        **traces: Any,
+        levels: Levels = DAILY_LEVELS,
+        where: Filter = None,
+        all_traces: bool = False,
+        cost_states: Sequence[str] = KNOWN_PARTS,
+        weighted: bool = True,
     ) -> Trend:
-        """Tails for each UTC day."""
-        return Trend(self.population(**traces), by, metrics, levels)
+        """Tails for each UTC day.
+
+        Args:
+            by: Columns of the roots or a label. None gives one group.
+            metrics: Numeric columns of the roots. By default latency and cost.
+            levels: Quantiles, each like "p99" or 0.99.
+
+        The other keywords choose the traces, as in `Snapshot`.
+
+        Examples:
+            >>> list(week.trend(None, metrics="latency_ms").to_pandas().day)[:2]
+            ['2026-06-01', '2026-06-02']
+        """
+        return Trend(Population.of(self, where, all_traces, cost_states, weighted), by, metrics, levels)
 
     def compare(
         self,
@@ -137,89 +178,114 @@ class Snapshot:
         *,
         by: Columns = "scenario",
         metrics: Columns = METRICS,
-        levels: Sequence[Level] = comparison.LEVELS,
-        **traces: Any,
+        levels: Levels = comparison.LEVELS,
+        where: Filter = None,
+        all_traces: bool = False,
+        cost_states: Sequence[str] = KNOWN_PARTS,
+        weighted: bool = True,
     ) -> comparison.Comparison:
-        """The change within each group between two values of the column `on`, or between two snapshots.
+        """The change within each group between two values of a column, or between two snapshots.
 
-        Of two snapshots the earlier is the baseline, and this one if they start together.
+        Args:
+            on: The column, or another snapshot. Of two snapshots the earlier is the baseline.
+            baseline: The column's value before the change. It may be left out if there are only two.
+            candidate: Its value after the change.
+            by: Columns of the roots, a label or "day". None gives one group.
+            metrics: Numeric columns of the roots. By default latency and cost.
+            levels: Quantiles, each like "p99" or 0.99.
+
+        The other keywords choose the traces, as in `Snapshot`.
+
+        Examples:
+            >>> week.compare("app_version", "2.3.0", "2.4.0", by=None).title
+            'Change from app_version 2.3.0 to 2.4.0, 2026-06-01 to 2026-06-08'
         """
         column = None if isinstance(on, Snapshot) else on
-        snapshots = [self, on] if isinstance(on, Snapshot) else [self]
-        populations = [each.population(**traces) for each in sorted(snapshots, key=lambda s: s.window.since)]
+        snapshots = sorted(
+            [self, on] if isinstance(on, Snapshot) else [self], key=lambda each: each.window.since
+        )
+        populations = [Population.of(each, where, all_traces, cost_states, weighted) for each in snapshots]
         return comparison.Comparison(populations, column, (baseline, candidate), by, metrics, levels)
 
-    def trace(self, trace_id: str | None = None, **traces: Any) -> Trace:
-        """One trace's spans, with masked content. With no id, the slowest trace that passes `where`."""
-        traces.setdefault("all_traces", trace_id is not None)
-        return Trace(self.population(**traces), trace_id)
+    def trace(
+        self,
+        trace_id: str | None = None,
+        *,
+        where: Filter = None,
+        all_traces: bool | None = None,
+        cost_states: Sequence[str] = KNOWN_PARTS,
+        weighted: bool = True,
+    ) -> Trace:
+        """One trace's spans, with masked content.
 
-    def pick(self, name: str, scenario: Columns = None, metric: str = LATENCY, **options: Any) -> "Picker":
-        """A threshold to drag; then see its `.value` and `.contract()`. `options` are those of `derive`."""
-        from traceeval.contracts.picker import Picker
+        Args:
+            trace_id: Left out, it is the slowest trace that passes `where`.
+            all_traces: By default true if there is an id.
 
+        The other keywords choose the traces, as in `Snapshot`.
+
+        Examples:
+            >>> slowest = week.trace(where={"scenario": "agent_action"})
+            >>> len(slowest.trace_id)
+            32
+        """
+        all_traces = trace_id is not None if all_traces is None else all_traces
+        return Trace(Population.of(self, where, all_traces, cost_states, weighted), trace_id)
+
+    def pick(
+        self, name: str, scenario: Columns = None, metric: str = LATENCY, **options: Unpack[PickOptions]
+    ) -> Picker:
+        """A threshold to drag. Then see its `.value` and `.contract()`.
+
+        Args:
+            name: The contract's name, without a version.
+            scenario: One scenario or several. None is all traffic.
+            metric: "end_to_end_latency_ms" or "cost_usd".
+            options: The other keywords of `derive`.
+
+        Examples:
+            >>> picker = week.pick("eval-picked", scenario="support_rag")
+            >>> picker.value = 8000
+            >>> picker.contract().where["latency_ms_gte"]
+            Decimal('8000')
+        """
         return Picker(self, name, scenario, metric, **options)
 
     derive = derive
 
     def drift(self, contract: Contract | str | Path, tolerance: float = TOLERANCE) -> Drift:
-        """Whether the thresholds of a derived contract still fit this traffic; see `.ok`."""
+        """Whether the thresholds of a derived contract still fit this traffic.
+
+        Args:
+            contract: A contract that `derive` made, or its path.
+            tolerance: The ratio by which the share of traces past a threshold may change.
+
+        Examples:
+            >>> week.drift(week.derive("eval-slow", latency="p95")).ok
+            True
+        """
         return Drift(contract if isinstance(contract, Contract) else load_contract(contract), self, tolerance)
 
-    def doctor(self) -> "Diagnosis":
-        """What the instrumentation lacks, and the fix."""
-        from traceeval.doctor import diagnose
+    def doctor(self) -> Diagnosis:
+        """What the instrumentation lacks, and the fix.
 
+        Examples:
+            >>> "no_root" in set(week.doctor().to_pandas().finding)
+            True
+        """
         return diagnose(self)
 
     def summary(self) -> Result:
-        rows = self.rows
-        counts = rows.group_by("scenario").aggregate(
-            traces=rows.count(),
-            completed=agg("count", type="int64", where=rows.completed),
-            unknown_cost=agg("count", type="int64", where=rows.cost_state == "unknown"),
-        )
-        table = (
-            self.engine.arrow(counts)
-            .sort_by([("traces", "descending"), ("scenario", "ascending")])
-            .to_pandas()
-        )
-        return Result(f"{table.traces.sum():,} traces, {self.window}", table, self.notes)
+        """How many traces each scenario has. A snapshot shows itself as this.
+
+        Examples:
+            >>> week.summary().title
+            '12,000 traces, 2026-06-01 to 2026-06-08'
+        """
+        return summarise(self)
 
     def __repr__(self) -> str:
         return repr(self.summary())
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
-
-
-def take_snapshot(
-    source: "Source", since: Moment | None, until: Moment | None, prices: PriceTable | None
-) -> Snapshot:
-    try:
-        start, end = (parse_time(bound) if bound else None for bound in (since, until))
-    except ValueError as error:
-        raise TraceevalError(f"The window: {error}.") from None
-    if start and end:
-        Window(start, end)
-    scan = Scan(nanoseconds(start) if start else EARLIEST_NS, nanoseconds(end) if end else LATEST_NS)
-    with source.open() as layout:
-        store = store_for(layout)
-        fresh = refresh(layout, source.location.name, scan, prices, store)
-    fresh = replace(fresh, notes=layout.notes + fresh.notes)
-    rows = store.table(fresh.parts)
-    if any(bound and nanoseconds(bound) % DAY_NS for bound in (start, end)):
-        rows = rows.filter(scan.covers(rows.started_at))
-    if not (start and end):
-        extent = rows.aggregate(
-            traces=rows.count(), first=agg("min", rows.started_at), last=agg("max", rows.started_at)
-        )
-        (found,) = rows.get_backend().rows(extent)
-        if not found["traces"]:
-            raise TraceevalError(
-                f"{source.location.name} has no traces{' in that window' if start or end else ''}."
-            )
-        start = start or found["first"].replace(hour=0, minute=0, second=0, microsecond=0)
-        # Just past the last trace, so that a contract on a live source does not take in later ones.
-        end = end or found["last"].replace(microsecond=0) + timedelta(seconds=1)
-    return Snapshot(source, Window(parse_time(start), parse_time(end)), rows, fresh, prices)

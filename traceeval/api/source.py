@@ -1,32 +1,26 @@
 """`connect`, and the source that it returns."""
 
 import os
-from contextlib import AbstractContextManager
 from pathlib import Path
 
-from traceeval.api.snapshot import Snapshot, take_snapshot
+from traceeval.api.snapshot import Snapshot
 from traceeval.common import documents
 from traceeval.common.window import Moment
+from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
 from traceeval.pricing import PriceTable, find_prices, missing_prices
 from traceeval.schema.settings import Settings, load_settings
-from traceeval.sources.base import Layout
-from traceeval.sources.locations import Location, locate
+from traceeval.sources.locations import locate
+from traceeval.sources.source import TraceSource
 
 
-class Source:
-    """Traces in files or in ClickHouse. It is only ever read."""
+class Source(TraceSource):
+    """Traces in files or in ClickHouse, as `connect` returns them. They are only ever read.
 
-    def __init__(self, location: Location, settings: Settings) -> None:
-        self.location = location
-        self.settings = settings
-
-    def __repr__(self) -> str:
-        return f"Source({self.location.name!r})"
-
-    def open(self, extra_keys: frozenset[str] = frozenset()) -> AbstractContextManager[Layout]:
-        """The source as it stands now. `extra_keys` are attributes to be read besides the mapping's."""
-        return self.location.open(self.settings, extra_keys)
+    Examples:
+        >>> te.connect("traces")
+        Source('traces')
+    """
 
     def snapshot(
         self,
@@ -34,18 +28,26 @@ class Source:
         until: Moment | None = None,
         *,
         pricing: str | Path | PriceTable | None = None,
-        contracts: str | Path = "contracts",
+        contracts: str | Path = HERE.contracts,
     ) -> Snapshot:
-        """One row per trace that starts in [since, until). An end left out is the source's own.
+        """The traces that start in a window, rolled up and kept in the cache.
 
-        `pricing` is a pinned price table under `contracts`, by version or by path.
+        Args:
+            since: The window's start, in UTC unless it has an offset. By default the source's first day.
+            until: Its end, which is left out. By default just past the source's last trace.
+            pricing: A pinned price table, by version or by path.
+            contracts: The folder in which a version is sought.
+
+        Examples:
+            >>> str(te.connect("traces").snapshot("2026-06-01", "2026-06-02T12:00").window)
+            '2026-06-01 to 2026-06-02T12:00:00Z'
         """
         pricing = pricing or self.settings.pricing
         if isinstance(pricing, str | Path):
             version, pricing = pricing, find_prices(pricing, Path(contracts))
             if pricing is None:
                 raise missing_prices(str(version), Path(contracts))
-        return take_snapshot(self, since, until, pricing)
+        return Snapshot.take(self, since, until, pricing)
 
 
 def connect(
@@ -56,7 +58,15 @@ def connect(
 ) -> Source:
     """Open trace files, a ClickHouse server or a chDB folder.
 
-    Left out, `source` is TRACEEVAL_SOURCE or else the one in `config`, which defaults to ./traceeval.yml.
+    Args:
+        source: A path, a glob, or a clickhouse:// or chdb:// URL. By default TRACEEVAL_SOURCE, and else the
+            one in `config`.
+        config: The team's settings. By default traceeval.yml in the working folder, if it is there.
+        span_margin: How far from its root a span may start, such as "2h", in place of the one in `config`.
+
+    Examples:
+        >>> te.connect("traces", span_margin="2h").settings.span_margin.seconds
+        7200
     """
     if isinstance(source, Source):
         return source

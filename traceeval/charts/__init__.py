@@ -1,5 +1,8 @@
-"""Altair charts, built from aggregates so that their size does not grow with the traces."""
+"""Altair charts, built from aggregates so that their size does not grow with the traces.
 
-from traceeval.charts.drawing import Chart, save_chart
+Altair takes half a second to import, so it loads with the first chart that is drawn.
+"""
 
-__all__ = ["Chart", "save_chart"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,4 +1,4 @@
-"""A finished chart: its theme, how a notebook shows it, and how it is saved."""
+"""A finished Altair chart: how a notebook shows it, and how it is saved."""
 
 import json
 import sys
@@ -10,38 +10,11 @@ from typing import Any
 import altair as alt
 from altair.utils.schemapi import debug_mode
 
+from traceeval.charts.theme import THEME, Spec
 from traceeval.common import disk
 from traceeval.display.results import mask_texts
 from traceeval.errors import TraceevalError
 
-Spec = dict[str, Any]
-
-# Okabe and Ito's colours, which stay apart under every common colour blindness.
-BLUE, RED, GREEN, PINK, ORANGE, SKY = PALETTE = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-)
-INK, MUTED, GREY = "#222222", "#5f6368", "#b4b9bf"
-THEME: Spec = {
-    "background": "white",
-    "font": "Arial, Liberation Sans, sans-serif",
-    "padding": 12,
-    "view": {"stroke": None},
-    "range": {"category": list(PALETTE), "heatmap": {"scheme": "viridis"}},
-    "mark": {"color": BLUE},
-    "text": {"color": INK, "fontSize": 11},
-    "title": {"anchor": "start", "fontSize": 15, "color": INK, "subtitleColor": MUTED, "offset": 14},
-    "axis": {
-        **{"labelColor": INK, "labelFontSize": 11, "labelLimit": 320, "titleColor": MUTED},
-        **{"titleFontWeight": "normal", "gridColor": "#ececec", "domainColor": GREY, "tickColor": GREY},
-    },
-    "legend": {"labelFontSize": 11, "labelLimit": 320, "titleColor": MUTED, "titleFontWeight": "normal"},
-    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelColor": INK, "labelPadding": 4},
-}
 LABEL_LENGTH = 60
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>traceeval chart</title><script>{script}</script></head>

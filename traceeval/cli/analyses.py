@@ -21,6 +21,7 @@ from traceeval.cli.app import (
     parse_rules,
     show,
 )
+from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
 
 ChartOption = Annotated[Path | None, typer.Option(help="Also save the chart as .png, .svg or .html.")]
@@ -39,7 +40,7 @@ def costs(
     form: FormatOption = Format.table,
     chart: ChartOption = None,
     pricing: PricingOption = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Spend per group, the share of the costliest 1% and of retries, and how much is not known."""
@@ -60,7 +61,7 @@ def breakdown(
     form: FormatOption = Format.table,
     chart: ChartOption = None,
     pricing: PricingOption = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Model, retry, retrieval, tool and queue time of tail traces beside typical ones."""
@@ -94,7 +95,7 @@ def compare(
     form: FormatOption = Format.table,
     chart: ChartOption = None,
     pricing: PricingOption = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """The change between two releases, routes or windows within each scenario, with 95% intervals."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def open_snapshot(
     until: str | None,
     pricing: str | None = None,
     config: Path | None = None,
-    contracts: Path = Path("contracts"),
+    contracts: Path = HERE.contracts,
 ) -> "Snapshot":
     from traceeval.api.source import connect
 

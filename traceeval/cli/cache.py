@@ -15,7 +15,7 @@ app.add_typer(cache, name="cache")
 def inspect(context: typer.Context, form: FormatOption = Format.table) -> None:
     """Show what the local cache holds, or prune it."""
     if context.invoked_subcommand is None:
-        from traceeval.snapshots.cache import inspect
+        from traceeval.workspace.cache import inspect
 
         show(inspect(), form)
 
@@ -32,7 +32,7 @@ def prune(
 ) -> None:
     """Remove what has not been used lately. It is rebuilt when needed."""
     from traceeval.common.window import parse_duration
-    from traceeval.snapshots.cache import prune
+    from traceeval.workspace.cache import prune
 
     try:
         age = parse_duration(older_than)

@@ -22,6 +22,7 @@ from traceeval.cli.app import (
     parse_rules,
     show,
 )
+from traceeval.common.workspace import HERE
 
 Names = list[str] | None
 
@@ -51,13 +52,13 @@ def derive(
     since: Since = None,
     until: Until = None,
     pricing: PricingOption = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Write the next version of a contract, with thresholds from the traces. Prints its path."""
     from traceeval.analyses.metrics import KNOWN_PARTS
     from traceeval.contracts.deriving import EXCLUDE
-    from traceeval.contracts.saving import save
+    from traceeval.contracts.model import save
 
     contract = open_snapshot(source, since, until, pricing, config, contracts).derive(
         name,
@@ -78,22 +79,21 @@ def derive(
 
 
 @app.command()
-def save(contract: ContractArgument, contracts: ContractsOption = Path("contracts")) -> None:
+def save(contract: ContractArgument, contracts: ContractsOption = HERE.contracts) -> None:
     """Publish a contract written by hand, as the next version of its name. Prints its path."""
-    from traceeval.contracts import saving
-    from traceeval.contracts.model import load_contract
+    from traceeval.contracts.model import load_contract, save
 
-    saved = saving.save(load_contract(contract), contracts)
+    saved = save(load_contract(contract), contracts)
     print(saved.path)
     print(saved, file=sys.stderr)
 
 
 @app.command()
-def check(folder: Annotated[Path, typer.Argument(help="The contracts folder.")] = Path("contracts")) -> None:
+def check(folder: Annotated[Path, typer.Argument(help="The contracts folder.")] = HERE.contracts) -> None:
     """Check that contracts are valid and that no published version was edited."""
-    from traceeval.contracts import saving
+    from traceeval.workspace.checking import check
 
-    result = saving.check(folder)
+    result = check(folder)
     show(result)
     raise typer.Exit(0 if result.ok else 1)
 

@@ -1,7 +1,6 @@
 """The `doctor` command."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,6 +18,7 @@ from traceeval.cli.app import (
     open_snapshot,
     show,
 )
+from traceeval.common.workspace import HERE
 
 
 @app.command()
@@ -29,7 +29,7 @@ def doctor(
     form: FormatOption = Format.table,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if anything is found.")] = False,
     pricing: PricingOption = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """What the instrumentation lacks, per scenario, with example traces and the fix."""

@@ -22,6 +22,7 @@ from traceeval.cli.app import (
     parse_rules,
     show,
 )
+from traceeval.common.workspace import HERE
 
 
 @app.command()
@@ -32,14 +33,17 @@ def roots(
     where: WhereOption = None,
     form: FormatOption = Format.table,
     pricing: PricingOption = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """One row per trace. The table shows the main columns; jsonl and csv have all."""
     from traceeval.analyses.listing import write_roots
+    from traceeval.analyses.population import Population
 
     snapshot = open_snapshot(source, since, until, pricing, config, contracts)
-    write_roots(snapshot.population(parse_rules(where), all_traces=True), sys.stdout, sys.stderr, form.value)
+    write_roots(
+        Population.of(snapshot, parse_rules(where), all_traces=True), sys.stdout, sys.stderr, form.value
+    )
 
 
 @app.command()
@@ -54,7 +58,7 @@ def tails(
     form: FormatOption = Format.table,
     chart: Annotated[Path | None, typer.Option(help="Also save the chart as .png, .svg or .html.")] = None,
     pricing: PricingOption = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Latency tails and cost distribution of completed traces that are not synthetic."""

@@ -16,6 +16,7 @@ from traceeval.cli.app import (
     app,
     show,
 )
+from traceeval.common.workspace import HERE
 
 if TYPE_CHECKING:
     from traceeval.exports import Export
@@ -38,7 +39,7 @@ def export(
         list[str] | None,
         typer.Option("--format", help="Also write csv, inspect or promptfoo. May be repeated."),
     ] = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Write a contract's registry, masked records and manifest. Prints the folder."""
@@ -54,7 +55,7 @@ def verify(
     folder: ExportArgument,
     source: Annotated[str | None, typer.Option(help="Also rebuild it from these traces and compare.")] = None,
     form: FormatOption = Format.table,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Check that an export is whole and, with a source, that it still selects the same set."""
@@ -73,7 +74,7 @@ def refill(
     folder: ExportArgument,
     out: Annotated[Path, typer.Option(help="A new folder.")],
     source: SourceOption = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Export the same trace ids again, with the content that the source has now. Prints the folder."""
@@ -89,7 +90,7 @@ def diff(
     b: SideArgument,
     source: SourceOption = None,
     form: FormatOption = Format.table,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Show how two exports or contracts differ, by rule, stratum and trace."""
@@ -106,7 +107,7 @@ def explain(
     trace_id: str,
     source: SourceOption = None,
     form: FormatOption = Format.table,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Show, rule by rule, why a trace is in or out of a contract's selection."""

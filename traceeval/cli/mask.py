@@ -8,13 +8,14 @@ from typing import Annotated
 import typer
 
 from traceeval.cli.app import ContractsOption, app
+from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
 
 
 @app.command()
 def mask(
     policy: Annotated[str | None, typer.Option(help="A policy's version or path. Default: built in.")] = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
 ) -> None:
     """Mask standard input: one JSON string per line in, the same masked out."""
     from traceeval.masking import MaskingError, load_masker
@@ -42,7 +43,7 @@ def mask(
 @app.command()
 def publish_policy(
     draft: Annotated[Path, typer.Argument(help="A masking policy as YAML.")],
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
 ) -> None:
     """Save a masking policy as its next locked version."""
     from traceeval import masking

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from traceeval.cli.app import ContractsOption, app
+from traceeval.common.workspace import HERE
 
 prices = typer.Typer(help="Price tables for estimating costs.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(prices, name="prices")
@@ -23,7 +24,7 @@ def pin(
     refresh: Annotated[
         bool, typer.Option("--refresh", help="With --from: keep your own entries, renew the catalogue.")
     ] = False,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
 ) -> None:
     """Freeze the rates of the installed genai-prices package, or lock a table written by hand."""
     from traceeval.pricing import pinning

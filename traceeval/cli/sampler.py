@@ -20,6 +20,7 @@ from traceeval.cli.app import (
     open_snapshot,
     show,
 )
+from traceeval.common.workspace import HERE
 
 sampler = typer.Typer(
     help="Decide which traces production keeps.", no_args_is_help=True, rich_markup_mode=None
@@ -55,7 +56,7 @@ def derive(
         str, typer.Option(help="Export every span unsampled and without content (spans), or only roots.")
     ] = "spans",
     pricing: PricingOption = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Write the next version of a sampler contract from a window's tails."""
@@ -91,7 +92,7 @@ def build(
             help="Write the tier in front instead. Repeat for each sampler's host:port, or give dns:NAME."
         ),
     ] = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
 ) -> None:
     """Write a complete OpenTelemetry Collector Contrib config."""
     from traceeval.sampler import build, build_router, find_sampler
@@ -121,7 +122,7 @@ def replay(
     ] = None,
     form: FormatOption = Format.table,
     pricing: PricingOption = None,
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Show what a config would keep of stored traces. Exits 1 if mandatory classes exceed the budget."""

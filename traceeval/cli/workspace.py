@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from traceeval.cli.app import ConfigOption, ContractArgument, ContractsOption, SourceOption, app, show
+from traceeval.common.workspace import HERE
 
 
 def _say(line: str) -> None:
@@ -73,7 +74,7 @@ def reproduce(
     ] = False,
     junit: Annotated[Path | None, typer.Option(help="Also write the results as JUnit XML.")] = None,
     out: Annotated[Path, typer.Option(help="Where to keep the executed notebooks.")] = Path("runs"),
-    contracts: ContractsOption = Path("contracts"),
+    contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
     """Rerun the export notebook for each contract, and compare with its recorded manifest."""

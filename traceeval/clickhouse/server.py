@@ -3,8 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import clickhouse_connect
@@ -12,12 +11,11 @@ import urllib3
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
-from traceeval.clickhouse import Compiler
-from traceeval.clickhouse.engine import Engine, LimitError, Query, QueryError, Settings
+from traceeval.clickhouse.embedded import local, received
+from traceeval.clickhouse.engine import Engine, LimitError, Parameters, Query, QueryError, Reply, read_arrow
 from traceeval.errors import TraceevalError
 
 OLDEST_VERSION = (25, 8)
-RECENT_VERSION = (26, 12)
 ATTEMPTS = 4
 RETRY_PAUSE_SECONDS = 0.25
 QUERY_TIMEOUT_SECONDS = 3600
@@ -43,7 +41,6 @@ _PASSING = (
     *("NETWORK_ERROR", "SOCKET_TIMEOUT", "ALL_CONNECTION_TRIES_FAILED", "ATTEMPT_TO_READ_AFTER_EOF"),
     "TOO_MANY_SIMULTANEOUS_QUERIES",
 )
-_MAGIC = {"Arrow": b"ARROW1", "Parquet": b"PAR1"}
 _DENIED = ("AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "WRONG_PASSWORD", "UNKNOWN_USER")
 _OLD_DENIED_CODES = re.compile(r"Code: (192|193|194|516)\b|HTTP status 40[13]")
 
@@ -75,21 +72,19 @@ class Server(Engine):
 
     @cached_property
     def client(self) -> Client:
-        with self.plain_errors():
-            client = self._connect()
+        client = self.send(self._connect)
         version = str(client.server_version)
         release = tuple(map(int, re.findall(r"\d+", version)[:2]))
         if release < OLDEST_VERSION:
             raise self._too_old(version)
         self._guard_against_cuts(client)
-        self.compiler = Compiler(recent=release >= RECENT_VERSION)
         return client
 
-    def raw(self, query: Query, form: str, settings: Settings = None) -> bytes:
+    def raw(self, query: Query, form: str, parameters: Parameters = None) -> bytes:
         attempt = 1
         while True:
             try:
-                return self._whole(query, form)
+                return self._whole(query, form, parameters)
             except Dropped:
                 # A server that never answered is more likely a wrong address than a passing fault.
                 if attempt >= (ATTEMPTS if "client" in vars(self) else 2):
@@ -97,27 +92,22 @@ class Server(Engine):
             time.sleep(RETRY_PAUSE_SECONDS * 2**attempt)
             attempt += 1
 
-    def command(self, statement: str, settings: Settings = None) -> None:
-        """Run a statement that is safe to send twice."""
-        self.raw(statement, "")
+    def use_settings(self, settings: Mapping[str, object]) -> None:
+        """For every later query, if the account may change them."""
+        for name, value in settings.items():
+            if not self.client.server_settings[name].readonly:
+                self.client.set_client_setting(name, value)
 
-    def to_sql(self, query: Query) -> str:
-        self.client  # noqa: B018  Connecting tells which functions the server has.
-        return super().to_sql(query)
-
-    def _whole(self, query: Query, form: str) -> bytes:
+    def _whole(self, query: Query, form: str, parameters: Parameters) -> bytes:
         sql = self.to_sql(query)
         began = time.monotonic()
-        with self.plain_errors():
-            reply = self.client.raw_query(sql, fmt=form or None)
+        reply = super().raw(sql, form, parameters)
+        seconds = time.monotonic() - began
         # A failure after the first bytes cannot change the HTTP status, so it arrives in the body.
-        if not (reply.endswith(_MAGIC.get(form, b"")) if form else not reply.strip()):
+        if (rows := _row_count(reply, form)) is None:
             tail = reply[-20_000:].decode(errors="replace")
             raise self.explain(tail[tail.rindex("Code: ") :]) if "Code: " in tail else self._dropped()
-        met = {"max_execution_time": time.monotonic() - began, "max_result_rows": 0}
-        met["max_execution_time_leaf"] = met["max_execution_time"]
-        if "max_result_rows" in self._cuts and form:
-            met["max_result_rows"] = self.row_count(reply, form)
+        met = {"max_execution_time": seconds, "max_execution_time_leaf": seconds, "max_result_rows": rows}
         for name, limit in self._cuts.items():
             if met[name] >= limit:
                 raise LimitError(
@@ -154,11 +144,10 @@ class Server(Engine):
             f"notice. Have `{name}` set to {safe_value} for this account."
         )
 
-    @contextmanager
-    def plain_errors(self) -> Iterator[None]:
+    def send(self, request: Callable[[], Reply]) -> Reply:
         # `from None` throughout: the driver's frames and messages are no place for a reader of a notebook.
         try:
-            yield
+            return request()
         except (urllib3.exceptions.HTTPError, ConnectionError) as error:
             raise self._dropped(str(error)) from None
         except ClickHouseError as error:
@@ -211,6 +200,19 @@ class Server(Engine):
             f"{self.label} cannot be reached, or dropped the connection. Check the host, that the port is "
             "the HTTP one (8123, or 8443 with clickhouses://), and that the server is up."
         )
+
+
+def _row_count(reply: bytes, form: str) -> int | None:
+    """None for a reply that is not whole."""
+    if form == "Arrow":
+        return read_arrow(reply).num_rows if reply.endswith(b"ARROW1") else None
+    if not (form and reply):
+        return None if reply.strip() else 0
+    try:
+        with received(reply) as rows:
+            return local().rows(f"SELECT count() AS rows FROM {rows}")[0]["rows"]
+    except QueryError:
+        return None
 
 
 _SILENCE = logging.NullHandler()

@@ -1,17 +1,9 @@
-"""Where the cache lives, and writes that appear whole or not at all."""
+"""Writes that appear whole or not at all."""
 
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-
-def cache_folder() -> Path:
-    folder = Path(os.environ.get("TRACEEVAL_CACHE") or ".traceeval").absolute()
-    if not folder.is_dir():
-        write_text(folder / ".gitignore", "*\n")
-    return folder
 
 
 @contextmanager

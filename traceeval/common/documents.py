@@ -5,8 +5,9 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import date
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -184,6 +185,32 @@ def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
         return f"`{field}` is not a known key, " + (f"did you mean `{close[0]}`?" if close else "remove it")
     message = problem["msg"].removeprefix("Value error, ")
     return f"`{field}`: {message}" if field else message
+
+
+_plain_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _plain_scalar(value: Decimal | date) -> str:
+    return (
+        plain_decimal(value)
+        if isinstance(value, Decimal)
+        else f'"{value.isoformat().replace("+00:00", "Z")}"'
+    )
+
+
+def exact_json(
+    value: Any, scalar: Callable[[Any], str] = _plain_scalar, comma: str = ", ", colon: str = ": "
+) -> str:
+    """JSON in which a decimal is a number with all its digits. `scalar` writes decimals and times."""
+    if isinstance(value, dict):
+        members = [
+            f"{_plain_json(name)}{colon}{exact_json(item, scalar, comma, colon)}"
+            for name, item in value.items()
+        ]
+        return f"{{{comma.join(members)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{comma.join([exact_json(item, scalar, comma, colon) for item in value])}]"
+    return scalar(value) if isinstance(value, Decimal | date) else _plain_json(value)
 
 
 def canonical_json(data: Any) -> str:

@@ -6,6 +6,7 @@ covers what a file says, so a comment or a checkout with other line endings is n
 
 import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
@@ -71,6 +72,25 @@ def publish(root: Path, relative: str, text: str) -> Path:
         if not path.exists():
             write_text(path, text)
         return lock(root, relative)
+
+
+def publish_next(
+    root: Path,
+    folder: str,
+    name: str,
+    is_same: Callable[[Path], bool],
+    text: Callable[[str], str],
+    least: int = 1,
+) -> tuple[Path, bool]:
+    """Publish `text(version)` as the name's next version, unless one is the same. Tells whether it is new."""
+    with exclusively(root):
+        latest = latest_version(root, name, folder)
+        for number in range(latest, 0, -1):
+            relative = Path(folder, f"{name}-v{number}.yml")
+            if (root / relative).exists() and is_same(root / relative):
+                return lock(root, relative.as_posix()), False
+        version = f"{name}-v{max(latest + 1, least)}"
+        return publish(root, Path(folder, f"{version}.yml").as_posix(), text(version)), True
 
 
 def lock(root: Path, relative: str) -> Path:

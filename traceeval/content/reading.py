@@ -8,15 +8,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from traceeval.common.window import HOUR_NS
 from traceeval.content.messages import as_text, first_of, messages_in, parsed
 from traceeval.schema.mapping import BLANKS, Key, Mapping, builtin
-from traceeval.schema.spans import MAX_DURATION_NS
-from traceeval.sources.base import Span
+from traceeval.schema.spans import MAX_DURATION_NS, Span
 
 REDACTIONS = frozenset(blank for blank in BLANKS if "REDACTED" in blank)
-# Roles that can cost money, but are not the model call that answers the user.
-_SIDE_ROLES = ("embedding", "tool", "retrieval")
+# Kinds that can cost money, but are not the model call that answers the user.
+_SIDE_KINDS = ("embedding", "tool", "retrieval")
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 # Levels of a flattened list's keys that only repeat what an entry is.
 _WRAPPERS = {"message", "message_content", "tool_call", "document"}
@@ -40,13 +38,6 @@ class Content:
     """Which of `input` and `output` the instrumentation replaced with a marker."""
 
 
-def trace_content(
-    spans: Iterable[Span], root_span_id: str | None, mapping: Mapping, margin_ns: int = HOUR_NS
-) -> Content:
-    """The same whatever the spans' order and repeats."""
-    return ContentReader(mapping, margin_ns).read(spans, root_span_id)
-
-
 Keys = tuple[tuple[Key, tuple[str, ...]], ...]
 
 
@@ -56,23 +47,23 @@ def _keys(specs: tuple[str, ...]) -> Keys:
 
 
 class ContentReader:
-    def __init__(self, mapping: Mapping, margin_ns: int) -> None:
-        self.margin_ns = margin_ns
+    def __init__(self, mapping: Mapping) -> None:
         self.keys = {name: _keys(tuple(specs)) for name, specs in mapping.fields.items()}
         self.probes = {
             name: {probe for _, probes in keys for probe in probes} for name, keys in self.keys.items()
         }
         self.transcripts = set(builtin()["transcripts"])
 
-    def read(self, delivered: Iterable[Span], root_span_id: str | None) -> Content:
-        spans, root = self._distinct(delivered, root_span_id)
+    def read(self, distinct: Iterable[Span], root: Span | None) -> Content:
+        # In time order, and outer spans first.
+        spans = sorted(distinct, key=lambda span: (span.start_ns, -span.duration_ns, span.span_id, span.name))
         parents = {span.span_id: span for span in spans if span.span_id}
-        calls = [span for span in spans if span.call_like and not self._only_total(span)]
-        answering = [span for span in calls if span.role not in _SIDE_ROLES]
+        calls = [span for span in spans if span.call_like]
+        answering = [span for span in calls if span.kind not in _SIDE_KINDS]
         roots = [root] if root else []
         content = Content()
 
-        asked = [*roots, *answering, *(span for span in calls if span.role in _SIDE_ROLES)]
+        asked = [*roots, *answering, *(span for span in calls if span.kind in _SIDE_KINDS)]
         for span in asked:
             if (text := self.text(span, "input")) is not None:
                 content.input, content.input_from = text, "root" if span is root else "first_model_call"
@@ -120,45 +111,6 @@ class ContentReader:
         """Most spans have none of a field's keys, which one set operation shows."""
         return self.keys[name] if span.events or not self.probes[name].isdisjoint(span.attributes) else ()
 
-    def _distinct(
-        self, delivered: Iterable[Span], root_span_id: str | None
-    ) -> tuple[list[Span], Span | None]:
-        """Each span once, in time order and outer spans first, and the root."""
-        kept: dict[Any, Span] = {}
-        for span in delivered:
-            identity = span.span_id or (span.start_ns, span.duration_ns, span.name)
-            other = kept.setdefault(identity, span)
-            if other is not span and other != span:
-                kept[identity] = min(other, span, key=self._copy_order)
-        spans = sorted(kept.values(), key=lambda s: (s.start_ns, -s.duration_ns, s.span_id, s.name))
-        root = kept.get(root_span_id) or next((span for span in spans if not span.parent_id), None)
-        if root is None:
-            return spans, None
-        first, last = root.start_ns - self.margin_ns, _end(root) + self.margin_ns
-        return [span for span in spans if first <= span.start_ns <= last], root
-
-    def _copy_order(self, span: Span) -> tuple[Any, ...]:
-        """Of copies that differ, the one that the roll-up counts comes first."""
-        counted = (bool(span.parent_id), span.start_ns, span.duration_ns, span.status == "error")
-        events = [(name, sorted(bag.items())) for name, bag in span.events]
-        rest = (
-            span.name,
-            span.role,
-            span.parent_id,
-            span.status_message,
-            sorted(span.attributes.items()),
-            events,
-        )
-        return *counted, self.text(span, "input") is not None, *rest
-
-    def _only_total(self, span: Span) -> bool:
-        """A trace's total, which does not make its span a call."""
-        if span.role in ("model", "embedding") or not self.text(span, "trace_cost"):
-            return False
-        return not any(
-            self.text(span, name) for name in ("billing_id", "cost", "input_tokens", "output_tokens")
-        )
-
     def _is_redacted(self, span: Span, *names: str) -> bool:
         return any(
             (span.attributes.get(probe) if key.event is None else _in_events(span, key, probe)) in REDACTIONS
@@ -178,7 +130,7 @@ class ContentReader:
     def _tool_calls(self, spans: list[Span]) -> list[dict[str, Any]]:
         calls: list[dict[str, Any]] = []
         by_span: dict[str, dict[str, Any]] = {}
-        tools = [span for span in spans if span.role == "tool"]
+        tools = [span for span in spans if span.kind == "tool"]
         tool_ids = {span.span_id for span in tools}
         # A clock of whole milliseconds can give an inner span its parent's times.
         tools.sort(key=lambda span: (span.start_ns, -span.duration_ns, span.parent_id in tool_ids))
@@ -250,17 +202,22 @@ class ContentReader:
         for key, probes in self._keys_on(span, "documents"):
             if key.event is not None:
                 prefix = key.name.rpartition(".")[0] + "."
-                bags = [bag for name, bag in span.events if key.event in ("*", name) and key.name in bag]
-                if bags:
+                maps = [
+                    attributes
+                    for name, attributes in span.events
+                    if key.event in ("*", name) and key.name in attributes
+                ]
+                if maps:
                     return [
-                        {name.removeprefix(prefix): bag[name] for name in bag} | {"content": bag[key.name]}
-                        for bag in bags
+                        {name.removeprefix(prefix): attributes[name] for name in attributes}
+                        | {"content": attributes[key.name]}
+                        for attributes in maps
                     ]
             elif probes[0] in span.attributes or probes[-1] in span.attributes:
                 if probes[0] != key.name:
                     return _numbered(span, key)
                 return _entries(at_path(span.attributes[key.name], key.path or ""))
-        return _entries(self.text(span, "output")) if span.role == "retrieval" else []
+        return _entries(self.text(span, "output")) if span.kind == "retrieval" else []
 
 
 def at_path(text: str, path: str) -> str | None:
@@ -309,14 +266,14 @@ def _same_call(outer: dict[str, Any], inner: dict[str, Any]) -> bool:
 
 
 def _error(span: Span) -> str | None:
-    raised = (bag.get("exception.message") for name, bag in span.events if name == "exception")
+    raised = (attributes.get("exception.message") for name, attributes in span.events if name == "exception")
     return span.status_message or next(filter(None, raised), None) or span.attributes.get("error.message")
 
 
 def _in_events(span: Span, key: Key, name: str) -> str | None:
-    for event, bag in span.events:
-        if bag.get(name) and key.event in ("*", event):
-            return bag[name]
+    for event, attributes in span.events:
+        if attributes.get(name) and key.event in ("*", event):
+            return attributes[name]
     return None
 
 
@@ -330,8 +287,8 @@ def _until_last_question(transcript: str) -> str:
 
 def _event_messages(span: Span) -> list[dict[str, Any]]:
     return [
-        {"role": match[1], **dict(sorted(bag.items()))}
-        for name, bag in span.events
+        {"role": match[1], **dict(sorted(attributes.items()))}
+        for name, attributes in span.events
         if (match := _MESSAGE_EVENT.fullmatch(name))
     ]
 
@@ -339,9 +296,11 @@ def _event_messages(span: Span) -> list[dict[str, Any]]:
 def _numbered(span: Span, key: Key) -> list[Any]:
     """The list that was flattened into keys such as `prefix.0.role`."""
     prefix = key.name.partition(".N.")[0] + "."
-    bags = [span.attributes] if key.event is None else [bag for _, bag in span.events]
+    maps = [span.attributes] if key.event is None else [attributes for _, attributes in span.events]
     tree: dict[str, Any] = {}
-    for name, value in sorted(item for bag in bags for item in bag.items() if item[0].startswith(prefix)):
+    for name, value in sorted(
+        item for attributes in maps for item in attributes.items() if item[0].startswith(prefix)
+    ):
         *steps, leaf = name[len(prefix) :].split(".", 20)
         node = tree
         for step in steps:

@@ -5,25 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypedDict
 
 from traceeval.analyses import metrics
-from traceeval.analyses.filters import parse_number
+from traceeval.analyses.filters import parse_threshold
 from traceeval.analyses.metrics import COST, LATENCY
 from traceeval.analyses.population import Population
 from traceeval.analyses.quantiles import Group, level_name, needed_for_interval, parse_level
-from traceeval.clickhouse import all_of, any_of, arrays, collect, fn, is_in
-from traceeval.clickhouse.layers import project
+from traceeval.clickhouse import functions as ch
 from traceeval.common import documents, versions
+from traceeval.common.wording import listed
 from traceeval.contracts.model import SCHEMA_VERSION, Contract
 from traceeval.contracts.selection import Selection
 from traceeval.contracts.shares import at_least, daily_shares, threshold_rule
 from traceeval.display.results import mask_texts
 from traceeval.errors import TraceevalError
 from traceeval.schema.mapping import OUTCOMES
-
-if TYPE_CHECKING:
-    from traceeval.api.snapshot import Snapshot
+from traceeval.snapshots.data import SnapshotData
 
 Threshold = str | int | float | Decimal
 Thresholds = Threshold | Mapping[str, Threshold] | None
@@ -34,9 +32,22 @@ AUTO_LEVELS = tuple(map(parse_level, ("p99", "p95", "p90", "p50")))
 EXCLUDE = ("synthetic_traffic", "deleted_user_data")
 PRODUCTION = ("production", "prod")
 RULE_KEYS = {LATENCY: "latency_ms_gte", COST: "total_cost_usd_gte"}
-FROM_SNAPSHOT = ("selection_id", "source_window", "pricing_version", "evidence")
-MAX_LISTED = 10
-_UNITS = {LATENCY: {"": 1, "ms": 1, "s": 1000}, COST: {"": 1, "usd": 1}}
+
+
+class PickOptions(TypedDict, total=False):
+    """The keywords of `derive` that set no threshold."""
+
+    combine: str
+    environment: str | Sequence[str] | None
+    outcomes: Sequence[str] | None
+    exclude: Sequence[str] | None
+    cost_states: Sequence[str]
+    where: Mapping[str, Any] | None
+    description: str | None
+    sampling: Mapping[str, Any] | None
+    scenarios: Mapping[str, Any] | None
+    require_complete: bool | None
+    payload_policy_version: str | None
 
 
 @dataclass(frozen=True)
@@ -58,19 +69,11 @@ class Request:
             return Request(metric, scenario, level=parse_level(text))
         if match := re.fullmatch(r"top[ :=-]?([1-9]\d{0,8})", text):
             return Request(metric, scenario, top=int(match[1]))
-        number = text.removeprefix("$").rstrip("msud")
-        unit = text.removeprefix("$").removeprefix(number) or "usd" * text.startswith("$")
-        try:
-            value = parse_number(number) * _UNITS[metric][unit]
-        except (ValueError, KeyError):
+        if (value := parse_threshold(metric, asked)) is None:
             example = "8000 or 8s" if metric == LATENCY else "0.02"
             raise TraceevalError(
                 f"{asked!r} is not a threshold. Give a quantile (p99), a value ({example}) "
                 "or a number of traces (top200)."
-            ) from None
-        if metric == LATENCY and 0 < value < 1:
-            raise TraceevalError(
-                f"A latency of {asked} is under 1 ms. Write a quantile as p99, and seconds as 0.5s."
             )
         return Request(metric, scenario, value=value)
 
@@ -92,7 +95,7 @@ class Request:
 
 
 def derive(
-    snapshot: "Snapshot",
+    snapshot: SnapshotData,
     name: str,
     *,
     scenario: str | Sequence[str] | None = None,
@@ -104,29 +107,53 @@ def derive(
     exclude: Sequence[str] | None = None,
     cost_states: Sequence[str] = metrics.KNOWN_PARTS,
     where: Mapping[str, Any] | None = None,
-    **fields: Any,
+    description: str | None = None,
+    sampling: Mapping[str, Any] | None = None,
+    scenarios: Mapping[str, Any] | None = None,
+    require_complete: bool | None = None,
+    payload_policy_version: str | None = None,
 ) -> Contract:
     """A contract for the slow or costly traces of the snapshot. Nothing is saved until `.save()`.
 
-    `latency` and `cost` are each a quantile ("p99"), a value (8000, "8s", 0.02), a wanted number of traces
-    ("top200"), "auto" for the highest usual quantile that the traces support, or a dict of those by scenario.
-    With neither, latency is "p99". `scenario` is one name, a list or "each"; every scenario gets its own
-    thresholds. `combine` is "and" or "or". `environment` defaults to production when there are several, and
-    `exclude` to all exclusions, less `missing_root_input` if no trace has an input. `where` adds rules, and
-    `fields` are other fields of the contract.
+    Args:
+        name: The contract's name, without a version.
+        scenario: One name, a list or "each". Every scenario gets its own thresholds. None is all traffic.
+        latency: A quantile ("p99"), a value (8000, "8s"), a number of traces ("top200"), "auto" for the
+            highest usual quantile that the traces support, or a dict of those by scenario. With no `cost`,
+            it is "p99".
+        cost: The same, in dollars.
+        combine: "and" for slow and costly, "or" for slow or costly.
+        environment: By default production, when there are several. "any" takes all.
+        outcomes: By default all.
+        exclude: By default every exclusion, less `missing_root_input` if no trace has an input.
+        cost_states: The known parts that count as cost.
+        where: More rules.
+        description: What the dataset is for.
+        sampling: As in a contract's file.
+        scenarios: As in a contract's file: what is right for each scenario.
+        require_complete: Fail the export when a record's content is incomplete.
+        payload_policy_version: The masking policy, if not the built-in one.
+
+    Examples:
+        >>> contract = week.derive("eval-slowest", scenario="support_rag", latency="8s")
+        >>> contract.selection_id, contract.where["latency_ms_gte"]
+        ('eval-slowest-v1', Decimal('8000'))
     """
     if combine not in ("and", "or"):
         raise TraceevalError(
             f"`combine` is {combine!r}. Use 'and' for slow and costly, 'or' for slow or costly."
         )
-    for field in fields.keys() & FROM_SNAPSHOT:
-        raise TraceevalError(
-            f"`{field}` comes from the name and the snapshot. Take the snapshot that you need."
-        )
+    fields = {
+        "description": description,
+        "sampling": sampling,
+        "scenarios": scenarios,
+        "require_complete": require_complete,
+        "payload_policy_version": payload_policy_version,
+    }
     asked = {LATENCY: "p99" if latency is None and cost is None else latency, COST: cost}
     each_scenario = metrics.as_list(scenario) == [EACH]
     named = {key for each in asked.values() if isinstance(each, Mapping) for key in each}
-    scenarios = [] if each_scenario else metrics.as_list(scenario) or sorted(named)
+    chosen = [] if each_scenario else metrics.as_list(scenario) or sorted(named)
     rules: dict[str, Any] = {"completed": True, **(where or {})}
     written = {
         "selection_id": versions.split_version(versions.check_name(name))[0] + "-v1",
@@ -145,14 +172,14 @@ def derive(
     def contract_with(more: Mapping[str, Any]) -> Contract:
         return documents.validate(Contract, written | {"where": rules | dict(more)}, name)
 
-    given = {"scenario": scenarios or each_scenario, "environment": environment, "outcome": outcomes}
+    given = {"scenario": chosen or each_scenario, "environment": environment, "outcome": outcomes}
     given |= {threshold_rule(metric, Decimal(0)).column: each is not None for metric, each in asked.items()}
     for rule in contract_with({}).rules.rules:
         if given.get(rule.column) and rule.operator != "lt":
             raise TraceevalError(
                 f"`where` has `{rule.key}`, which another argument also sets. Keep one of the two."
             )
-    rules |= {"scenario_in": scenarios} if scenarios else {}
+    rules |= {"scenario_in": chosen} if chosen else {}
     widest = Selection(contract_with({}), snapshot)
     seen = snapshot.engine.rows(
         widest.rows.select("environment", "outcome", "root_input_available").distinct()
@@ -162,25 +189,25 @@ def derive(
     rules |= _population_rules(widest.contract, seen, environment, outcomes)
     base = Selection(contract_with({}), snapshot)
     population = Population(snapshot, base.traffic, base.contract.cost_states, snapshot.facts.weighted)
-    if each_scenario and (personal := _personal(scenarios := _scenarios(population))):
+    if each_scenario and (personal := _personal(chosen := _scenarios(population))):
         raise TraceevalError(
             f"These scenarios hold personal data, which a contract would carry into its exports: "
-            f"{_some(personal)}. Name the scenarios that you want."
+            f"{listed(personal)}. Name the scenarios that you want."
         )
-    if stray := named - set(scenarios):
+    if stray := named - set(chosen):
         raise TraceevalError(
-            f"A threshold is given for {_some(sorted(stray))}, which is not a chosen scenario."
+            f"A threshold is given for {listed(sorted(stray))}, which is not a chosen scenario."
         )
-    requests = _requests(asked, scenarios or [None])
+    requests = _requests(asked, chosen or [None])
     levels = {request.level for request in requests if request.level}
     levels |= set(AUTO_LEVELS if any(request.is_auto for request in requests) else ())
     measured = metrics.as_list([request.metric for request in requests])
-    found = population.distributions(["scenario"] if scenarios else [], measured, sorted(levels))
+    found = population.distributions(["scenario"] if chosen else [], measured, sorted(levels))
     groups = {group.keys.get("scenario"): group for group in found}
     if missing := sorted({str(request.scenario) for request in requests if request.scenario not in groups}):
         base.require_traces()
         raise TraceevalError(
-            f"No trace has the scenario {_some(missing)} among those that pass.\n{base.funnel.to_text()}"
+            f"No trace has the scenario {listed(missing)} among those that pass.\n{base.funnel.to_text()}"
         )
     requests = [request.settled(groups[request.scenario]) for request in requests]
     _refuse_open_intervals(requests, groups)
@@ -191,7 +218,7 @@ def derive(
         raise TraceevalError(
             "`where` cannot have `any_of` here, as the thresholds need it. Derive one scenario with 'and'."
         )
-    rules |= {"scenario_in": scenarios} if scenarios else {}
+    rules |= {"scenario_in": chosen} if chosen else {}
     selection = Selection(contract_with(threshold_rules), snapshot)
     (counted,) = snapshot.engine.rows(selection.rows.aggregate(traces=selection.rows.count()))
     if not counted["traces"]:
@@ -214,9 +241,9 @@ def _population_rules(
     if environment is None and "environment" not in ruled and present - {None}:
         production = sorted(name for name in present if name and name.lower() in PRODUCTION)
         if len(present) > 1 and not production:
-            listed = ", ".join(sorted(name or "none" for name in present)[:10])
+            names = listed(sorted(name or "none" for name in present))
             raise TraceevalError(
-                f"These traces mix environments ({listed}). Name one with `environment`, or 'any'."
+                f"These traces mix environments ({names}). Name one with `environment`, or 'any'."
             )
         environment = production or (None if _personal(sorted(present)) else sorted(present))
     rules: dict[str, Any] = {}
@@ -232,11 +259,6 @@ def _personal(texts: list[str]) -> list[str]:
     """The masked form of each text that masking changes. A contract is shared as it is, so it gets none."""
     texts = [text for text in texts if text not in OUTCOMES]
     return [safe for text, safe in zip(texts, mask_texts(texts), strict=True) if safe != text]
-
-
-def _some(items: Sequence[str], separator: str = ", ") -> str:
-    more = [f"and {len(items) - MAX_LISTED:,} more"] if len(items) > MAX_LISTED else []
-    return separator.join([*items[:MAX_LISTED], *more])
 
 
 def _scenarios(population: Population) -> list[str]:
@@ -275,7 +297,7 @@ def _refuse_open_intervals(requests: list[Request], groups: Mapping[Any, Group])
             )
     if problems:
         raise TraceevalError(
-            f"Too few traces for a closed 95% interval: {_some(problems, '; ')}. "
+            f"Too few traces for a closed 95% interval: {listed(problems, separator='; ')}. "
             "Take a longer window, a lower quantile or a fixed value."
         )
 
@@ -308,8 +330,7 @@ def _evidence(
         entry: dict[str, Any] = {"scenario": request.scenario} if request.scenario else {}
         entry |= {"metric": request.metric, "value": values[request]}
         if request.level:
-            quantile = found.quantiles[request.level]
-            entry |= {"quantile": level_name(request.level), "interval": [quantile.low, quantile.high]}
+            entry |= found.evidence(request.level) | {"value": values[request]}
         entry |= {"wanted_traces": request.top} if request.top else {}
         entry["n"] = found.n
         if request.metric == COST:
@@ -338,16 +359,12 @@ def _values_of_top(
     counted = [value.notnull()]
     if bounds := {other.scenario: bound for other, bound in others.items() if other.metric != metric}:
         passes = at_least(population, COST if metric == LATENCY else LATENCY, bounds)
-        unbound = [] if None in bounds else [~is_in(rows.scenario, bounds)]
-        counted.append(any_of([passes, *unbound]))
-    key = fn("materialize", "") if None in wanted else rows.scenario
-    grouped = rows.group_by(key=key).aggregate(
-        ordered=fn("arrayReverseSort", collect(value, all_of(counted)))
-    )
-    rank = fn("transform", grouped.key, [name or "" for name in wanted], wanted.values(), 1, type="int64")
-    query = project(
-        grouped, key=grouped.key, n=arrays.size(grouped.ordered), value=arrays.element(grouped.ordered, rank)
-    )
+        unbound = [] if None in bounds else [~ch.is_in(rows.scenario, bounds)]
+        counted.append(ch.any_of([passes, *unbound]))
+    key = ch.per_row("") if None in wanted else rows.scenario
+    grouped = rows.aggregate(by=key.name("key"), ordered=value.collect(where=ch.all_of(counted)).sort())
+    rank = ch.lookup(grouped.key, {name or "": top for name, top in wanted.items()}, 1)
+    query = grouped.select("key", n=ch.size(grouped.ordered), value=ch.element(grouped.ordered, -rank))
     found = {row["key"] or None: row for row in population.snapshot.engine.rows(query)}
     for request in requests:
         if (n := found.get(request.scenario, {"n": 0})["n"]) < wanted[request.scenario]:

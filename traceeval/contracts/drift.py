@@ -1,23 +1,22 @@
 """Whether a contract's thresholds still mark the same share of new traffic."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from scipy.special import betaincinv
 
 from traceeval.analyses.metrics import COST
 from traceeval.common.window import Moment
+from traceeval.common.workspace import HERE
 from traceeval.contracts.evidence import before_thresholds, evidenced_thresholds, rule_of
 from traceeval.contracts.model import Contract, load_contract
 from traceeval.contracts.selection import prices_for
 from traceeval.contracts.shares import DayShare, daily_shares
 from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
-
-if TYPE_CHECKING:
-    from traceeval.api.snapshot import Snapshot
-    from traceeval.api.source import Source
+from traceeval.snapshots.data import SnapshotData
+from traceeval.sources.source import TraceSource
 
 TOLERANCE = 1.25
 FITS, DRIFTED, NO_TRACES = "fits", "drifted", "no traces"
@@ -26,7 +25,7 @@ FITS, DRIFTED, NO_TRACES = "fits", "drifted", "no traces"
 class Drift(Result):
     """One row per threshold. It has drifted when the share changed beyond both chance and the tolerance."""
 
-    def __init__(self, contract: Contract, snapshot: "Snapshot", tolerance: float = TOLERANCE) -> None:
+    def __init__(self, contract: Contract, snapshot: SnapshotData, tolerance: float = TOLERANCE) -> None:
         if not tolerance >= 1:
             raise TraceevalError("The tolerance is a ratio of shares. Give 1 or more, such as 1.25.")
         if not (entries := evidenced_thresholds(contract)):
@@ -56,15 +55,14 @@ class Drift(Result):
 
 
 def drift_in_source(
-    path: Path, source: "Source", since: Moment | None, until: Moment | None, tolerance: float
+    path: Path, source: TraceSource, since: Moment | None, until: Moment | None, tolerance: float
 ) -> Drift:
     """Drift under the contract's own price table, by default on the traffic after its window."""
-    from traceeval.api.snapshot import take_snapshot
 
     contract = load_contract(path)
-    prices = prices_for(contract, [path.parent, Path("contracts")])
+    prices = prices_for(contract, [path.parent, HERE.contracts])
     start = since or (None if until else contract.window.until)
-    return Drift(contract, take_snapshot(source, start, until, prices), tolerance)
+    return Drift(contract, SnapshotData.take(source, start, until, prices), tolerance)
 
 
 def _judge(entry: dict[str, Any], days: list[DayShare], alpha: float, tolerance: float) -> dict[str, Any]:

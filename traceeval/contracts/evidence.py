@@ -1,22 +1,21 @@
 """What a contract's thresholds rest on, and the traffic that they cut."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from traceeval import charts
 from traceeval.analyses.filters import TOTAL, Rule, Where, parse_number
 from traceeval.analyses.metrics import COST, LATENCY
 from traceeval.analyses.population import Population
 from traceeval.analyses.tables import interval_text, percent
 from traceeval.analyses.tails import LEVELS, Tails
+from traceeval.contracts.funnel import Funnel
 from traceeval.contracts.model import Contract
-from traceeval.contracts.selection import Funnel, Selection
+from traceeval.contracts.selection import Selection
 from traceeval.contracts.shares import threshold_rule
 from traceeval.display.results import UNKNOWN, Result
-
-if TYPE_CHECKING:
-    from traceeval.api.snapshot import Snapshot
-    from traceeval.charts import Chart
+from traceeval.snapshots.data import SnapshotData
 
 METRICS = {LATENCY: LATENCY, TOTAL: COST}
 MAX_DAY_COLUMNS = 10
@@ -25,15 +24,14 @@ MAX_DAY_COLUMNS = 10
 class Evidence(Result):
     """One row per threshold, as `derive` recorded it. The charts and the funnel are of the snapshot."""
 
-    def __init__(self, contract: Contract, snapshot: "Snapshot | None" = None) -> None:
+    def __init__(self, contract: Contract, snapshot: SnapshotData | None = None) -> None:
         self.contract, self._snapshot = contract, snapshot
         self.entries = evidenced_thresholds(contract)
         rows = pd.DataFrame([_row(entry) for entry in self.entries]).dropna(axis=1, how="all")
         if self.entries:
             notes = ["The share is of the traces with a known value, at or above the threshold."]
-            notes += ["The store was sampled, so these are weighted estimates."] * (
-                "weighted" in contract.evidence
-            )
+            if "weighted" in contract.evidence:
+                notes.append("The store was sampled, so these are weighted estimates.")
         else:
             notes = ["The contract has no evidence for its rules as they stand: they were set by hand."]
         super().__init__(f"Thresholds of {contract.selection_id}", rows, notes)
@@ -58,7 +56,7 @@ class Evidence(Result):
         )
 
     @property
-    def snapshot(self) -> "Snapshot":
+    def snapshot(self) -> SnapshotData:
         assert self._snapshot, "this needs a snapshot"
         return self._snapshot
 
@@ -66,9 +64,11 @@ class Evidence(Result):
     def funnel(self) -> Funnel:
         return Selection(self.contract, self.snapshot).funnel
 
-    def chart(self, metric: str = LATENCY) -> "Chart":
+    def chart(self, metric: str = LATENCY) -> "charts.Chart":
         """The thresholds on the distribution of the traces that pass every other rule."""
-        by = ["scenario"] * any(rule.column == "scenario" for rule in self.contract.rules.all_rules())
+        by = (
+            "scenario" if any(rule.column == "scenario" for rule in self.contract.rules.all_rules()) else None
+        )
         tails = Tails(before_thresholds(self.contract, self.snapshot), by, [metric], LEVELS)
         return tails.chart(metric, self.contract)
 
@@ -112,7 +112,7 @@ def rule_of(entry: dict[str, Any]) -> Rule:
     return threshold_rule(entry["metric"], parse_number(entry["value"]))
 
 
-def before_thresholds(contract: Contract, snapshot: "Snapshot") -> Population:
+def before_thresholds(contract: Contract, snapshot: SnapshotData) -> Population:
     """The traffic before the derived rules or, lacking those, before the latency and cost bounds."""
     thresholds = {rule_of(entry) for entry in evidenced_thresholds(contract)} or {
         rule for rule in contract.rules.all_rules() if rule.operator == "gte" and rule.column in METRICS

@@ -1,7 +1,9 @@
 """What a selection contract says, and the hash of its meaning."""
 
+import difflib
 import json
 import sys
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,8 +12,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, fie
 
 from traceeval.analyses.filters import Where, parse_where, rule_schemas
 from traceeval.common import documents, versions
+from traceeval.common.disk import write_text
 from traceeval.common.documents import Document, one_or_many
 from traceeval.common.window import Window, iso
+from traceeval.common.workspace import HERE
 from traceeval.contracts.sampling import Sampling
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.contracts.writing import compact_yaml
@@ -20,6 +24,7 @@ from traceeval.schema.settings import Time
 SCHEMA_VERSION = "trace-eval-v2"
 DEFAULT_POLICY = "redaction-v1"
 SCHEMA_FILE = "contract.schema.json"
+EDITOR_HINT = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
 
 
 def _as_set(values: list[Any]) -> list[Any]:
@@ -144,13 +149,11 @@ class Contract(Document):
         """A copy with other values for these fields, such as `sampling`. Saving it makes the next version."""
         return documents.validate(Contract, self.model_dump(exclude_unset=True) | fields, self.selection_id)
 
-    def save(self, folder: str | Path = "contracts") -> Path:
+    def save(self, folder: str | Path = HERE.contracts) -> Path:
         """Publish it as the next version of its name, unless a version has the same meaning.
 
         In a notebook, it also shows the difference from the version before.
         """
-        from traceeval.contracts.saving import save
-
         saved = save(self, Path(folder))
         if "ipykernel" in sys.modules:
             print(saved)
@@ -175,6 +178,47 @@ def load_contract(path: str | Path) -> Contract:
         digest = None
     versions.refuse_edited(path, path.parent, digest)
     return contract
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    is_new: bool
+    difference: str
+    """From the version before, as a unified diff without the evidence."""
+
+    def __repr__(self) -> str:
+        if not self.is_new:
+            return f"{self.path} has the same meaning, so there is no new version."
+        return f"Saved {self.path}.\n{self.difference}".rstrip()
+
+
+def save(contract: Contract, folder: Path) -> Saved:
+    name, asked = versions.split_version(contract.selection_id)
+    earlier: list[Contract] = []
+
+    def is_same(path: Path) -> bool:
+        earlier.append(load_contract(path))
+        return earlier[-1].meaning() == contract.meaning() | {"selection_id": path.stem}
+
+    def text(version: str) -> str:
+        return EDITOR_HINT + contract.changed(selection_id=version).to_yaml()
+
+    path, is_new = versions.publish_next(folder, "", name, is_same, text, least=asked or 1)
+    if is_new and not (folder / SCHEMA_FILE).exists():
+        write_text(folder / SCHEMA_FILE, json_schema())
+    changes = _difference(earlier[0], contract.changed(selection_id=path.stem)) if is_new and earlier else ""
+    return Saved(path, is_new, changes)
+
+
+def _difference(before: Contract, after: Contract) -> str:
+    def lines(contract: Contract) -> list[str]:
+        return contract.changed(evidence=None).to_yaml().splitlines()[1:]
+
+    changes = difflib.unified_diff(
+        lines(before), lines(after), before.selection_id, after.selection_id, n=1, lineterm=""
+    )
+    return "\n".join(changes)
 
 
 def json_schema() -> str:

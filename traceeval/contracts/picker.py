@@ -2,56 +2,53 @@
 
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
-import altair as alt
 import numpy as np
 import pandas as pd
 
+from traceeval import charts
 from traceeval.analyses.histogram import histogram
 from traceeval.analyses.metrics import ALIASES, COST, LATENCY, Columns, as_list, is_partial
 from traceeval.analyses.population import Population
-from traceeval.charts import parts
-from traceeval.charts.drawing import BLUE, INK, RED, Chart, is_attended, themed
-from traceeval.charts.parts import layer, word
-from traceeval.charts.tails import share_axis, with_shares
-from traceeval.clickhouse import agg
+from traceeval.analyses.tails import share_axis, with_shares
+from traceeval.charts import views
+from traceeval.charts.theme import BLUE, INK, RED
+from traceeval.charts.views import layer, word
+from traceeval.contracts.deriving import PickOptions, derive
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection
 from traceeval.display.results import mask_texts
 from traceeval.errors import TraceevalError
-
-if TYPE_CHECKING:
-    from traceeval.api.snapshot import Snapshot
+from traceeval.snapshots.data import SnapshotData
 
 ARGUMENTS = {LATENCY: "latency", COST: "cost"}
 FIRST_SHARE = 0.05
-
-
-class _Widget(alt.JupyterChart):
-    """A subclass, so that going offline leaves Altair's own widget as it is."""
-
-    _is_offline = False
-    # The slider's own read-out is the step's number, which means nothing to people.
-    _css = """
-        .traceeval-picker .vega-bind input { width: 520px }
-        .traceeval-picker .vega-bind input + span { display: none }
-    """
 
 
 class Picker:
     """`steps` has every position, with the traces and the known dollars that a contract there selects."""
 
     def __init__(
-        self, snapshot: "Snapshot", name: str, scenario: Columns, metric: str, **options: Any
+        self,
+        snapshot: SnapshotData,
+        name: str,
+        scenario: Columns,
+        metric: str,
+        **options: Unpack[PickOptions],
     ) -> None:
         self.metric = ALIASES.get(metric, metric)
         if self.metric not in ARGUMENTS or options.keys() & ARGUMENTS.values():
             raise TraceevalError(
                 f"`pick` sets one threshold, on {LATENCY} or {COST}. Use `derive` for others."
             )
-        self._derive = lambda value: snapshot.derive(
-            name, scenario=scenario, **{ARGUMENTS[self.metric]: value}, **options
+        self._derive = lambda value: derive(
+            snapshot,
+            name,
+            scenario=scenario,
+            latency=value if self.metric == LATENCY else None,
+            cost=value if self.metric == COST else None,
+            **options,
         )
         # A threshold of zero leaves every trace that any other could select.
         widest = self._derive(0)
@@ -60,9 +57,9 @@ class Picker:
         )
         cost = population.metric(COST)
         sums = {
-            "spend": agg("sum", cost),
-            "priced": agg("count", cost, type="int64"),
-            "partial": agg("count", type="int64", where=is_partial(population.rows, widest.cost_states)),
+            "spend": cost.sum(),
+            "priced": cost.count(),
+            "partial": population.rows.count(where=is_partial(population.rows, widest.cost_states)),
         }
         bins = histogram(population, None, self.metric, **sums)
         steps = pd.DataFrame(
@@ -83,7 +80,7 @@ class Picker:
         self._step = int((self.steps.share - FIRST_SHARE).abs().idxmin())
         self._total = int(bins.n.sum())
         scenarios = ", ".join(as_list(scenario)) or "all scenarios"
-        self.title = f"{parts.metric_name(self.metric)} threshold for {scenarios}"
+        self.title = f"{views.metric_name(self.metric)} threshold for {scenarios}"
         self.notes = [
             f"{snapshot.window}, the traces that the contract {name} can select.",
             *population.notes(),
@@ -105,10 +102,10 @@ class Picker:
         """The contract at the chosen value. Nothing is saved until its `.save()`."""
         return self._derive(self.value)
 
-    def chart(self) -> Chart:
+    def chart(self) -> "charts.Chart":
         steps = self.steps
         rows = steps.astype({"value": float, "spend_usd": float}).assign(step=steps.index)
-        x, y = parts.log_scale("value", self.metric, rows.value), share_axis(rows.share.min())
+        x, y = views.log_scale("value", self.metric, rows.value), share_axis(rows.share.min())
         written = (
             "format(datum.value, ',') + ' ms'" if self.metric == LATENCY else "format(datum.value, '$,.3~r')"
         )
@@ -141,29 +138,20 @@ class Picker:
             said,
             layer("rule", {"opacity": 0, "cursor": "ew-resize"}, x=x) | {"name": "handles"},
         ]
-        dragged = alt.TopLevelSelectionParameter(
-            name="dragged",
-            select={
-                **{"type": "point", "fields": ["step"], "nearest": True, "toggle": False, "clear": False},
-                "on": "mousedown, [mousedown, window:mouseup] > mousemove",
-            },
-            value=[{"step": self._step}],
-            bind={
-                "step": {"input": "range", "min": 0, "max": len(steps) - 1, "step": 1, "name": "Threshold "}
-            },
-            views=["handles"],
+        return charts.themed(
+            views.single(rows, layers, 300),
+            self.title,
+            self.notes,
+            params=[charts.step_slider(self._step, len(steps))],
         )
-        return themed(parts.single(rows, layers, 300), self.title, self.notes, params=[dragged])
 
     @cached_property
-    def widget(self) -> alt.JupyterChart:
-        _Widget.enable_offline()
-        widget = _Widget(self.chart(), embed_options={"renderer": "svg", "actions": False})
-        widget.add_class("traceeval-picker")
+    def widget(self) -> "charts.Widget":
+        widget = charts.live_widget(self.chart())
         self._follow(widget)
         return widget
 
-    def _follow(self, widget: alt.JupyterChart) -> None:
+    def _follow(self, widget: "charts.Widget") -> None:
         def moved(change: Any) -> None:
             for point in change.new.value:
                 self._step = int(point["step"])
@@ -172,10 +160,12 @@ class Picker:
 
     def __repr__(self) -> str:
         step = self.steps.loc[self._step]
-        said = f"{parts.amount(step.value, self.metric)} selects {step.traces:,} of {self._total:,} traces"
+        said = f"{views.amount(step.value, self.metric)} selects {step.traces:,} of {self._total:,} traces"
         return f"{mask_texts([self.title])[0]}: {said}"
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         # The widget carries a megabyte of script, which a run with nobody to drag it would store for nothing.
-        bundle: Any = self.widget._repr_mimebundle_() if is_attended() else self.chart()._repr_mimebundle_()
+        bundle: Any = (
+            self.widget._repr_mimebundle_() if charts.is_attended() else self.chart()._repr_mimebundle_()
+        )
         return (bundle[0] if isinstance(bundle, tuple) else bundle) | {"text/plain": repr(self)}

@@ -8,6 +8,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
+import ibis
 import ibis.expr.types as ir
 from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, field_validator, model_validator
 
@@ -21,7 +22,7 @@ from traceeval.analyses.filters import (
     parse_number,
     unknown_column,
 )
-from traceeval.clickhouse import fn, when
+from traceeval.clickhouse import functions as ch
 from traceeval.common.documents import Document, plain_decimal
 
 EVERYTHING = "all"
@@ -126,9 +127,9 @@ class Sampling(Document):
             if edges:
                 value = _band(rows, column, edges, cost_states)
             else:
-                value = fn("toString", metrics.grouping(rows, column), type="string")
-            pieces += [f"{', ' if pieces else ''}{name}=", fn("ifNull", value, NOT_KNOWN)]
-        return fn("concat", *(pieces or [EVERYTHING, ""]), type="string")
+                value = ch.to_text(metrics.grouping(rows, column))
+            pieces += [f"{', ' if pieces else ''}{name}=", value.fill_null(NOT_KNOWN)]
+        return ibis.literal("").concat(*pieces) if pieces else ibis.literal(EVERYTHING)
 
     def allot(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Each stratum's quota, which may be more than it holds. A larger request lowers none of them."""
@@ -159,9 +160,5 @@ def _band(rows: ir.Table, column: str, edges: list[Decimal], cost_states: Collec
     """The highest band that the value is known to reach. A cost counts as in `total_cost_usd_gte`."""
     texts = [plain_decimal(edge) for edge in edges]
     names = [f"<{texts[0]}", *(f"{low}..{high}" for low, high in itertools.pairwise(texts)), f">={texts[-1]}"]
-    cases = [
-        part
-        for edge, name in reversed(list(zip([Decimal(0), *edges], names, strict=True)))
-        for part in (Rule(column, "gte", edge).test(rows, cost_states), name)
-    ]
-    return when(*cases, None)
+    bands = reversed(list(zip([Decimal(0), *edges], names, strict=True)))
+    return ibis.cases(*((Rule(column, "gte", edge).test(rows, cost_states), name) for edge, name in bands))

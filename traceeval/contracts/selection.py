@@ -3,28 +3,25 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import ibis
 import ibis.expr.types as ir
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from traceeval.analyses import metrics
-from traceeval.clickhouse import agg, all_of, const, fn, when
-from traceeval.clickhouse.layers import project
+from traceeval.clickhouse import functions as ch
+from traceeval.contracts.funnel import Funnel, Strata
 from traceeval.contracts.model import Contract
 from traceeval.contracts.sampling import EVERYTHING
-from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
 from traceeval.pricing import PriceTable, find_prices, missing_prices
-from traceeval.schema.columns import fault_bit
+from traceeval.schema.columns import ROOTS
 from traceeval.schema.mapping import OUTCOMES
-
-if TYPE_CHECKING:
-    from traceeval.api.snapshot import Snapshot
-    from traceeval.api.source import Source
+from traceeval.snapshots.data import SnapshotData
+from traceeval.sources.source import TraceSource
 
 WINDOW_STEP = "source_window"
 # Each exclusion's column, and the value that triggers it. NULL never does.
@@ -35,7 +32,6 @@ EXCLUSIONS = {
     "not_eval_eligible": ("eval_eligible", False),
 }
 ALWAYS_EXCLUDED = ("deleted_user_data", "not_eval_eligible")
-NEAR_EMPTY = 2
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ def steps(contract: Contract, rows: ir.Table) -> list[Step]:
     if where.any_of:
         found.append(Step("any_of", where.test_branches(rows, states)))
     return found + [
-        Step(f"exclude {name}", fn("ifNull", rows[column] != trigger, True))
+        Step(f"exclude {name}", (rows[column] != trigger).fill_null(True))
         for name, (column, trigger) in EXCLUSIONS.items()
         if name in contract.exclude or name in ALWAYS_EXCLUDED
     ]
@@ -71,75 +67,36 @@ def prices_for(contract: Contract, folders: list[Path]) -> PriceTable | None:
     return None
 
 
-def snapshot_for(contract: Contract, source: "Source", folders: list[Path]) -> "Snapshot":
+def snapshot_for(contract: Contract, source: TraceSource, folders: list[Path]) -> SnapshotData:
     """The contract's window under its own price table, whatever traceeval.yml uses for exploring."""
-    from traceeval.api.snapshot import take_snapshot
 
-    return take_snapshot(source, contract.window.since, contract.window.until, prices_for(contract, folders))
-
-
-class Funnel(Result):
-    """How many traces each rule removed."""
-
-    def __init__(
-        self, selection_id: str, lines: list[dict[str, Any]], notes: list[str] | None = None
-    ) -> None:
-        self.lines = lines
-        rows = pd.DataFrame(lines, columns=["rule", "removed", "remaining"])
-        super().__init__(f"Funnel of {selection_id}", rows, notes or [])
-
-    def chart(self) -> Any:
-        from traceeval.contracts.charts import funnel_chart
-
-        return funnel_chart(self)
-
-
-class Strata(Result):
-    """Each stratum's candidates, quota and sample."""
-
-    def __init__(self, selection_id: str, lines: list[dict[str, Any]]) -> None:
-        self.lines = lines
-        rows = pd.DataFrame(lines, columns=["stratum", "candidates", "quota", "sampled"])
-        problems = {
-            "Short of their quota": rows.sampled < rows.quota,
-            f"Near-empty, with {NEAR_EMPTY} candidates or fewer": rows.candidates.between(1, NEAR_EMPTY)
-            & (len(rows) > 1),
-            "Not in the sample, so weights do not cover them": (rows.sampled == 0) & (rows.candidates > 0),
-        }
-        notes = [
-            f"{what}: {'; '.join(rows.stratum[found][:10])}{' and more' if found.sum() > 10 else ''}."
-            for what, found in problems.items()
-            if found.any()
-        ]
-        super().__init__(f"Strata of {selection_id}", rows, notes)
-
-    def chart(self) -> Any:
-        from traceeval.contracts.charts import strata_chart
-
-        return strata_chart(self)
+    return SnapshotData.take(
+        source, contract.window.since, contract.window.until, prices_for(contract, folders)
+    )
 
 
 class Selection:
     """A contract applied to a snapshot. The snapshot's window stands in for the contract's."""
 
-    def __init__(self, contract: Contract, snapshot: "Snapshot") -> None:
-        for label in set(contract.labels) - set(snapshot.labels):
+    def __init__(self, contract: Contract, snapshot: SnapshotData) -> None:
+        if missing := set(contract.labels) - set(snapshot.labels):
             raise TraceevalError(
-                f"{contract.selection_id} uses the label `{label}`. Add it to `labels` in traceeval.yml."
+                f"{contract.selection_id} uses the label `{min(missing)}`. "
+                "Add it to `labels` in traceeval.yml."
             )
         self.contract = contract
         self.snapshot = snapshot
         self.steps = steps(contract, snapshot.rows)
-        self.rows = snapshot.rows.filter(all_of(step.passes for step in self.steps))
-        """The candidates, as a lazy table with the snapshot's detail columns."""
+        self.rows = snapshot.rows.filter(ch.all_of(step.passes for step in self.steps))
+        """The candidates, as a lazy table with the roots' detail columns."""
 
     @property
     def traffic(self) -> ir.Table:
         """What thresholds are measured on: the candidates, and those whose input a sampler dropped."""
         rows = self.snapshot.rows
-        dropped = fn("bitAnd", rows.faults, fault_bit("sampled_away")) > 0
+        dropped = rows.sampled_away
         return rows.filter(
-            all_of(
+            ch.all_of(
                 s.passes | dropped if s.name == "exclude missing_root_input" else s.passes for s in self.steps
             )
         )
@@ -147,11 +104,9 @@ class Selection:
     @cached_property
     def funnel(self) -> Funnel:
         rows = self.snapshot.rows
-        failed = when(
-            *(part for n, step in enumerate(self.steps) for part in (~step.passes, n)), len(self.steps)
-        )
+        failed = ibis.cases(*((~step.passes, n) for n, step in enumerate(self.steps)), else_=len(self.steps))
         # A listed value that no trace has is most often a typing error, unless it is a standard outcome.
-        listed = [
+        named = [
             (rule, value)
             for rule in self.contract.rules.rules
             if rule.operator == "in" and rows[rule.column].type().is_string() and len(rule.value) <= 20
@@ -159,11 +114,13 @@ class Selection:
             if not (rule.column == "outcome" and value in OUTCOMES)
         ]
         seen = {
-            f"seen{n}": agg("max", fn("ifNull", rows[rule.column] == value, False))
-            for n, (rule, value) in enumerate(listed)
+            f"_seen{n}": (rows[rule.column] == value).fill_null(False).any()
+            for n, (rule, value) in enumerate(named)
         }
-        found = self.snapshot.engine.rows(rows.group_by(step=failed).aggregate(traces=rows.count(), **seen))
-        removed = {row["step"]: row["traces"] for row in found}
+        found = self.snapshot.engine.rows(
+            rows.aggregate(by=failed.name("_step"), _traces=rows.count(), **seen)
+        )
+        removed = {row["_step"]: row["_traces"] for row in found}
         lines: list[dict[str, Any]] = [
             {"rule": WINDOW_STEP, "removed": 0, "remaining": sum(removed.values())}
         ]
@@ -172,7 +129,7 @@ class Selection:
             lines.append({"rule": step.name, "removed": lost, "remaining": lines[-1]["remaining"] - lost})
         notes = [
             f"No trace in the window has {rule.column} {value!r}."
-            for name, (rule, value) in zip(seen, listed, strict=True)
+            for name, (rule, value) in zip(seen, named, strict=True)
             if found and not any(row[name] for row in found)
         ]
         return Funnel(self.contract.selection_id, lines, self.snapshot.notes + notes)
@@ -197,16 +154,14 @@ class Selection:
     @cached_property
     def _sampled(self) -> tuple[pa.Table, Strata]:
         rows, contract, sampling = self.rows, self.contract, self.contract.sampling
-        query = project(
-            rows,
-            **{name: rows[name] for name in self.snapshot.roots.columns},
+        query = rows.select(
+            *ROOTS,
+            *self.snapshot.labels,
             cost_usd=metrics.cost_usd(rows, contract.cost_states),
-            stratum=sampling.stratum(rows, contract.cost_states) if sampling else const(EVERYTHING),
-            draw=fn("hex", fn("SHA256", fn("concat", f"{sampling.seed}:", rows.trace_id)))
-            if sampling
-            else const(""),
+            stratum=sampling.stratum(rows, contract.cost_states) if sampling else ibis.literal(EVERYTHING),
+            _draw=ch.to_hex(ch.sha256(f"{sampling.seed}:" + rows.trace_id)) if sampling else ibis.literal(""),
         )
-        drawn = self.snapshot.engine.arrow(query).sort_by([("stratum", "ascending"), ("draw", "ascending")])
+        drawn = self.snapshot.engine.arrow(query).sort_by([("stratum", "ascending"), ("_draw", "ascending")])
         sizes = {entry["values"]: entry["counts"] for entry in pc.value_counts(drawn["stratum"]).to_pylist()}
         quotas = sampling.allot(sizes) if sampling else sizes
         taken = {label: min(quota, sizes.get(label, 0)) for label, quota in quotas.items()}
@@ -219,7 +174,7 @@ class Selection:
             np.repeat(counts, counts) / np.maximum(kept, 1) * drawn["sample_weight"].fill_null(1).to_numpy()
         )
         registry = (
-            drawn.drop_columns("draw")
+            drawn.drop_columns("_draw")
             .append_column("sampled", pa.array(sampled, pa.bool_()))
             .append_column("weight", pa.array(weight, pa.float64(), mask=~sampled))
         )

@@ -10,7 +10,6 @@ import ibis.expr.types as ir
 from traceeval.analyses.filters import TOTAL, Rule, reaches_own_bound
 from traceeval.analyses.metrics import COST
 from traceeval.analyses.population import Population
-from traceeval.clickhouse import agg
 
 
 def threshold_rule(metric: str, value: Decimal) -> Rule:
@@ -53,11 +52,11 @@ def daily_shares(
         own = {scenario: value for scenario, name, value in thresholds if name == metric}
         known, above = population.metric(metric).notnull(), at_least(population, metric, own)
         for suffix, chosen in (("", known), ("_above", above)):
-            aggregates[f"{metric} n{suffix}"] = agg("count", type="int64", where=chosen)
-            aggregates[f"{metric} weight{suffix}"] = agg("sum", weight, type="float64", where=chosen)
-            aggregates[f"{metric} squares{suffix}"] = agg(
-                "sum", weight * weight, type="float64", where=chosen
-            )
+            count = aggregates[f"{metric} n{suffix}"] = rows.count(where=chosen)
+            for part, value in (("weight", weight), ("squares", weight * weight)):
+                aggregates[f"{metric} {part}{suffix}"] = (
+                    value.sum(where=chosen) if population.weighted else count
+                )
     keys = population.groups(["day", "scenario"] if by_scenario else ["day"])
     found: dict[str | None, list[dict[str, Any]]] = {}
     for row in sorted(

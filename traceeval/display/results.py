@@ -3,8 +3,8 @@
 Everything shown has its trace text masked. `to_pandas()` gives the values as they are, for further work.
 """
 
+import csv
 import html
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
@@ -13,7 +13,8 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from traceeval.common.documents import plain_decimal
+from traceeval import masking
+from traceeval.common.documents import exact_json, plain_decimal
 
 MAX_SHOWN_ROWS = 100
 UNKNOWN = "–"
@@ -101,9 +102,7 @@ class Result:
 
 def mask_texts(texts: Sequence[str]) -> list[str]:
     """Mask labels together, so that different values stay different."""
-    from traceeval.masking import default_masker
-
-    scope = default_masker().scope()
+    scope = masking.default_masker().scope()
     return [scope.mask(text) for text in texts]
 
 
@@ -129,10 +128,14 @@ def masked(rows: pd.DataFrame) -> pd.DataFrame:
     return result
 
 
+def keys_of(rows: pd.DataFrame, by: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Each row's group, with None for a missing value."""
+    columns = [rows[name].astype(object).where(rows[name].notna(), None).tolist() for name in by]
+    return list(zip(*columns, strict=True)) if columns else [()] * len(rows)
+
+
 def write_rows(batches: Iterable[pd.DataFrame], stream: TextIO, form: str) -> None:
     """Stream rows as `jsonl` or `csv`, with exact amounts, and NULL as null or an empty cell."""
-    import csv
-
     writer = csv.writer(stream, lineterminator="\n")
     for number, batch in enumerate(batches):
         columns = [str(name) for name in batch.columns]
@@ -142,17 +145,15 @@ def write_rows(batches: Iterable[pd.DataFrame], stream: TextIO, form: str) -> No
             if form == "csv":
                 writer.writerow(csv_cell(value) for value in row)
             else:
-                fields = (f"{_json(name)}: {_json(value)}" for name, value in zip(columns, row, strict=True))
-                stream.write(f"{{{', '.join(fields)}}}\n")
+                stream.write(exact_json(dict(zip(columns, map(_exact, row), strict=True))) + "\n")
 
 
 def csv_cell(value: Any) -> str:
     """A cell that no spreadsheet runs as a formula."""
     if isinstance(value, str):
         return f"'{value}" if _FORMULA_START.match(value) else value
-    if isinstance(value, date):
-        return _iso(value)
-    return "" if value is None else _json(value)
+    text = "" if value is None else exact_json(_exact(value))
+    return text.strip('"') if isinstance(value, date) else text
 
 
 def markdown_text(text: str) -> str:
@@ -180,14 +181,9 @@ def format_cell(value: Any) -> str:
     return _CONTROL.sub(" ", str(value))
 
 
-def _json(value: Any) -> str:
-    if isinstance(value, Decimal | float):
-        return plain_decimal(Decimal(str(value)))
-    return json.dumps(value, ensure_ascii=False, default=_iso)
-
-
-def _iso(value: date) -> str:
-    return value.isoformat().replace("+00:00", "Z")
+def _exact(value: Any) -> Any:
+    """A float is written without an exponent."""
+    return Decimal(str(value)) if isinstance(value, float) else value
 
 
 def _is_number(value: Any) -> bool:

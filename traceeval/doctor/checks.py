@@ -1,20 +1,18 @@
 """The findings that the roots alone show, counted per scenario in one query."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+import ibis
 import ibis.expr.types as ir
 
-from traceeval.clickhouse import agg, any_of, arrays, fn, is_in, when
-from traceeval.clickhouse.layers import project
-from traceeval.schema.columns import FAULTS, fault_bit
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.relations import looked_up
+from traceeval.common.wording import listed
+from traceeval.schema.columns import FAULTS
 from traceeval.schema.mapping import OUTCOMES
-
-if TYPE_CHECKING:
-    from traceeval.api.snapshot import Snapshot
+from traceeval.snapshots.data import SnapshotData
 
 EXAMPLES = 3
-MAX_VALUES = 10
 # A URL as the scenario can make one for every trace.
 MAX_SCENARIOS = 200
 OTHER_SCENARIOS = "(other scenarios)"
@@ -40,7 +38,7 @@ class Finding:
 class Scenarios:
     """How many traces each scenario has. Past the largest, they are counted as one."""
 
-    def __init__(self, snapshot: "Snapshot") -> None:
+    def __init__(self, snapshot: SnapshotData) -> None:
         rows = snapshot.rows
         counts = rows.group_by("scenario").aggregate(traces=rows.count())
         largest = counts.order_by(counts.traces.desc(), counts.scenario).limit(MAX_SCENARIOS)
@@ -55,36 +53,34 @@ class Scenarios:
     def group(self, scenario: ir.StringValue) -> ir.StringValue:
         if OTHER_SCENARIOS not in self.traces:
             return scenario
-        named = fn("ifNull", is_in(scenario, self._named), False) | (
-            scenario.isnull() & (None in self.traces)
-        )
-        return when(named, scenario, OTHER_SCENARIOS)
+        named = ch.is_in(scenario, self._named).fill_null(False) | (scenario.isnull() & (None in self.traces))
+        return named.ifelse(scenario, OTHER_SCENARIOS)
 
 
-def examples(trace_id: ir.StringValue, chosen: ir.BooleanValue) -> ir.ArrayValue:
+def examples(trace_id: ir.StringValue, chosen: ir.BooleanValue | None = None) -> ir.ArrayValue:
     """The lowest ids, so that every run names the same."""
-    return agg(f"groupArraySortedIf({EXAMPLES})", trace_id, chosen, type="array<string>")
+    return ch.lowest(trace_id, EXAMPLES, chosen)
 
 
-def check_roots(snapshot: "Snapshot", scenarios: Scenarios) -> list[Finding]:
-    rows = snapshot.rows
+def check_roots(snapshot: SnapshotData, scenarios: Scenarios) -> list[Finding]:
+    calls = snapshot.call_rows
+    unpriced = calls.filter(calls.state == "unknown", calls.model != "", calls.input_tokens.notnull())
+    models = unpriced.group_by("trace_key").aggregate(_unpriced=unpriced.model.collect(distinct=True))
+    rows = looked_up(snapshot.rows, models, "trace_key")
     usual_version = _usual_pricing_version(snapshot)
     tests, values = _tests(rows, usual_version)
-    marked = project(
-        rows,
-        trace_id=rows.trace_id,
+    marked = rows.select(
+        "trace_id",
         scenario=scenarios.group(rows.scenario),
-        **{name: fn("ifNull", test, False) for name, test in tests.items()},
+        **{f"has {name}": test.fill_null(False) for name, test in tests.items()},
         **{f"{name} values": value for name, value in values.items()},
     )
+    has = {name: marked[f"has {name}"] for name in tests}
     counted = marked.group_by("scenario").aggregate(
-        **{f"{name} traces": agg("count", type="int64", where=marked[name]) for name in tests},
-        **{f"{name} ids": examples(marked.trace_id, marked[name]) for name in tests},
+        **{f"{name} traces": marked.count(where=has[name]) for name in tests},
+        **{f"{name} ids": examples(marked.trace_id, has[name]) for name in tests},
         **{
-            f"{name} seen": arrays.head(
-                fn("arraySort", agg("groupUniqArrayArray", marked[f"{name} values"], where=marked[name])),
-                MAX_VALUES + 1,
-            )
+            f"{name} seen": ch.distinct_elements(marked[f"{name} values"], has[name]).sort()
             for name in values
         },
     )
@@ -92,8 +88,7 @@ def check_roots(snapshot: "Snapshot", scenarios: Scenarios) -> list[Finding]:
     for row in snapshot.engine.rows(counted):
         for name in tests:
             if traces := row[f"{name} traces"]:
-                seen = row.get(f"{name} seen", [])
-                detail = ", ".join(seen[:MAX_VALUES]) + (" and more" if seen[MAX_VALUES:] else "")
+                detail = listed(row.get(f"{name} seen", []))
                 if name == "mixed_pricing_versions":
                     detail += f" beside {usual_version}"
                 findings.append(Finding(name, row["scenario"], traces, row[f"{name} ids"], detail or None))
@@ -102,39 +97,35 @@ def check_roots(snapshot: "Snapshot", scenarios: Scenarios) -> list[Finding]:
 
 def _tests(rows: ir.Table, usual_version: str) -> tuple[dict[str, ir.BooleanValue], dict[str, ir.ArrayValue]]:
     """Whether a trace has each finding, and for some the values to name."""
-    tests = {name: fn("bitAnd", rows.faults, fault_bit(name)) > 0 for name in FAULTS}
+    tests = {name: rows[name] for name in FAULTS}
     # Of a trace that a sampler dropped only a summary is left, which is meant to lack content and calls.
-    whole = ~tests.pop("sampled_away")
-    scenario = fn("lower", fn("ifNull", rows.scenario, ""))
-    unpriced = arrays.where(
-        lambda call: (call.state == "unknown") & (call.model != "") & call.input_tokens.notnull(), rows.calls
-    )
+    whole = ~rows.sampled_away
+    scenario = rows.scenario.fill_null("")
     values = {
-        "unforeseen_outcome": fn("array", fn("ifNull", rows.outcome, ""), type="array<string>"),
-        "unpriced_model": arrays.field(unpriced, "model"),
-        "mixed_pricing_versions": arrays.where(
+        "unforeseen_outcome": ibis.array([rows.outcome.fill_null("")]),
+        "unpriced_model": rows["_unpriced"],
+        "mixed_pricing_versions": ch.array_filter(
             lambda version: version != usual_version, rows.pricing_versions
         ),
     }
     # A trace is listed under the cause of its unknown cost, not again under the effect.
-    spoiled = any_of(tests[name] for name in ("unexplained_zero", "invalid_cost", "no_exchange_rate"))
-    unknown = (rows.cost_state == "unknown") & ~spoiled & whole
+    is_explained = rows.unexplained_zero | rows.invalid_cost | rows.no_exchange_rate
+    unknown = (rows.cost_state == "unknown") & ~is_explained & whole
     tests |= {
-        "no_scenario": rows.scenario.isnull() & ~tests["no_root"],
-        "scenario_is_model": fn("match", scenario, _MODEL, type="boolean")
-        | fn("has", rows.models, fn("ifNull", rows.scenario, ""), type="boolean"),
-        "scenario_is_url": fn("match", scenario, _URL, type="boolean"),
-        "unforeseen_outcome": ~is_in(rows.outcome, OUTCOMES) & rows.outcome.notnull(),
-        "unpriced_model": unknown & (arrays.size(unpriced) > 0),
-        "unknown_cost": unknown & (arrays.size(unpriced) == 0),
-        "mixed_pricing_versions": arrays.size(values["mixed_pricing_versions"]) > 0,
+        "no_scenario": rows.scenario.isnull() & ~rows.no_root,
+        "scenario_is_model": scenario.lower().re_search(_MODEL) | rows.models.contains(scenario),
+        "scenario_is_url": scenario.lower().re_search(_URL),
+        "unforeseen_outcome": ~ch.is_in(rows.outcome, OUTCOMES) & rows.outcome.notnull(),
+        "unpriced_model": unknown & (ch.size(values["unpriced_model"]) > 0),
+        "unknown_cost": unknown & (ch.size(values["unpriced_model"]) == 0),
+        "mixed_pricing_versions": ch.size(values["mixed_pricing_versions"]) > 0,
         "no_input": ~rows.root_input_available & whole,
     }
     return tests, values
 
 
-def _usual_pricing_version(snapshot: "Snapshot") -> str:
-    versions = snapshot.rows.select(version=fn("arrayJoin", snapshot.rows.pricing_versions, type="string"))
+def _usual_pricing_version(snapshot: SnapshotData) -> str:
+    versions = snapshot.rows.select(version=snapshot.rows.pricing_versions.unnest())
     counts = versions.group_by("version").aggregate(traces=versions.count())
     found = snapshot.engine.rows(counts.order_by(counts.traces.desc(), counts.version).limit(1))
     return found[0]["version"] if found else ""

@@ -4,17 +4,16 @@ import html
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from traceeval.common.documents import read_yaml
+from traceeval.common.wording import counted
 from traceeval.display.results import Result, markdown_text
 from traceeval.doctor.checks import Finding, Scenarios, check_roots
+from traceeval.doctor.sampling import looks_sampled
 from traceeval.doctor.vanishing import vanished_attributes
-
-if TYPE_CHECKING:
-    from traceeval.api.snapshot import Snapshot
+from traceeval.snapshots.data import SnapshotData
 
 COLUMNS = ["finding", "scenario", "traces", "share", "example_trace_ids", "detail", "problem", "fix"]
 ALL_SCENARIOS = "(all)"
@@ -65,9 +64,7 @@ class Diagnosis(Result):
         return sections
 
 
-def diagnose(snapshot: "Snapshot") -> Diagnosis:
-    from traceeval.doctor.sampling import looks_sampled
-
+def diagnose(snapshot: SnapshotData) -> Diagnosis:
     scenarios = Scenarios(snapshot)
     findings = check_roots(snapshot, scenarios) + vanished_attributes(snapshot, scenarios)
     words = advice()
@@ -85,8 +82,8 @@ def diagnose(snapshot: "Snapshot") -> Diagnosis:
         for one in findings
     ]
     kinds = len({one.finding for one in findings})
-    verdict = f"{kinds} finding{'s' * (kinds > 1)}" if kinds else "Nothing found"
-    title = f"{verdict} in {scenarios.total:,} trace{'s' * (scenarios.total != 1)}, {snapshot.window}"
+    verdict = counted(kinds, "finding") if kinds else "Nothing found"
+    title = f"{verdict} in {counted(scenarios.total, 'trace')}, {snapshot.window}"
     return Diagnosis(title, pd.DataFrame(rows, columns=COLUMNS), snapshot.notes)
 
 

@@ -5,10 +5,9 @@ import math
 import ibis.expr.types as ir
 import numpy as np
 
-from traceeval.api.snapshot import Snapshot
-from traceeval.clickhouse import agg, fn
-from traceeval.clickhouse.layers import project
-from traceeval.sampler.decisions import trace_hash
+from traceeval.clickhouse import functions as ch
+from traceeval.snapshots.data import SnapshotData
+from traceeval.tail_policy.drawing import trace_hash
 
 _SHARES = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5)
 _SIGMAS = 6
@@ -20,7 +19,7 @@ _FIX = (
 )
 
 
-def looks_sampled(snapshot: Snapshot) -> str | None:
+def looks_sampled(snapshot: SnapshotData) -> str | None:
     """A finding with its fix, or None."""
     rows = snapshot.rows
     rows = rows.filter(rows.sample_weight.isnull(), rows.completed)
@@ -28,21 +27,17 @@ def looks_sampled(snapshot: Snapshot) -> str | None:
     return sign and f"The store looks tail-sampled but has no weights: {sign}. {_FIX}"
 
 
-def _drawn_ids(snapshot: Snapshot, rows: ir.Table) -> str | None:
+def _drawn_ids(snapshot: SnapshotData, rows: ir.Table) -> str | None:
     """A control group is drawn by trace id, so its ids crowd where chance would put few."""
-    rows = rows.filter(fn("length", rows.trace_id, type="int64") == 32)
-    last_bytes = fn("reverse", fn("unhex", fn("right", rows.trace_id, 14)))
-    places = project(
-        rows,
-        by_hash=fn("divide", trace_hash(rows.trace_id), 2.0**64, type="float64"),
-        by_randomness=1 - fn("divide", fn("reinterpretAsUInt64", last_bytes), 2.0**56, type="float64"),
-        middle=fn("substring", rows.trace_id, 19, 2),
+    rows = rows.filter(ch.byte_length(rows.trace_id) == 32)
+    last_bytes = ch.reversed_bytes(ch.from_hex(rows.trace_id.right(14)))
+    places = rows.select(
+        by_hash=trace_hash(rows.trace_id) / 2.0**64,
+        by_randomness=1 - ch.little_endian(last_bytes) / 2.0**56,
+        middle=ch.bytes_at(rows.trace_id, 19, 2),
     )
     tests = {f"{way} {share}": (way, share) for way in ("by_hash", "by_randomness") for share in _SHARES}
-    counts = {
-        name: agg("count", places[way], where=places[way] <= share, type="int64")
-        for name, (way, share) in tests.items()
-    }
+    counts = {name: places.count(where=places[way] <= share) for name, (way, share) in tests.items()}
     query = places.aggregate(traces=places.count(), kinds=places.middle.nunique(), **counts)
     (found,) = snapshot.engine.rows(query)
     traces = found["traces"]
@@ -63,10 +58,10 @@ def _drawn_ids(snapshot: Snapshot, rows: ir.Table) -> str | None:
     )
 
 
-def _latency_cliff(snapshot: Snapshot, rows: ir.Table) -> str | None:
+def _latency_cliff(snapshot: SnapshotData, rows: ir.Table) -> str | None:
     """Whatever drew the control group, a latency rule leaves a wall with a long tail behind it."""
     rows = rows.filter(rows.outcome == "success", rows.end_to_end_latency_ms >= 1 / _STEP)
-    step = fn("toInt64", fn("log", rows.end_to_end_latency_ms, type="float64") / _STEP, type="int64")
+    step = ch.to_integer(rows.end_to_end_latency_ms.ln() / _STEP)
     steps = snapshot.engine.arrow(
         rows.group_by("scenario", step=step).aggregate(traces=rows.count())
     ).to_pandas()

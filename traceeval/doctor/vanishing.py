@@ -7,23 +7,23 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import chain
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import Any
 
+import ibis
 import ibis.expr.types as ir
 
-from traceeval.clickhouse import TIMESTAMP, agg, any_of, arrays, const, fn, is_in, struct
-from traceeval.clickhouse.layers import project
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.embedded import local
+from traceeval.clickhouse.engine import engine_of
+from traceeval.clickhouse.limits import within_limits
+from traceeval.clickhouse.steps import Steps
 from traceeval.common.progress import progress
-from traceeval.common.window import DAY_NS, from_nanoseconds, nanoseconds
+from traceeval.common.window import DAY_NS, from_nanoseconds
 from traceeval.doctor.checks import OTHER_SCENARIOS, Finding, Scenarios, examples
-from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.schema.columns import fault_bit
-from traceeval.schema.spans import filled
-from traceeval.sources.base import Scan, Slots, whole
-from traceeval.sources.span_layout import SpanLayout
-
-if TYPE_CHECKING:
-    from traceeval.api.snapshot import Snapshot
+from traceeval.schema.spans import SUMMARY_KEY
+from traceeval.snapshots.data import SnapshotData
+from traceeval.sources.base import SpanLayout
+from traceeval.sources.batches import STARTS, Batch, Scan
 
 # A larger day is looked at through a share of its traces, chosen by id.
 TRACES_PER_DAY = 20_000
@@ -52,14 +52,15 @@ class Tally:
         return self.having[key] / self.traces
 
 
-def vanished_attributes(snapshot: "Snapshot", scenarios: Scenarios) -> list[Finding]:
-    if len(snapshot.days) < 2 or not scenarios.total:
+def vanished_attributes(snapshot: SnapshotData, scenarios: Scenarios) -> list[Finding]:
+    traces = _traces(snapshot, scenarios)
+    volumes = _daily_traces(traces)
+    if len({day for _, day in volumes}) < 2:
         return []
-    volumes = _daily_traces(snapshot, scenarios)
     with snapshot.source.open() as layout:
         if not isinstance(layout, SpanLayout):
             return []
-        tallies = _tallies(snapshot, layout, scenarios, volumes)
+        tallies = _tallies(snapshot, layout, traces, volumes)
         scenario_keys = {key.name for key in layout.mapping.keys("scenario")}
 
     gaps = {
@@ -86,87 +87,79 @@ def vanished_attributes(snapshot: "Snapshot", scenarios: Scenarios) -> list[Find
 Volumes = dict[tuple[str | None, int], tuple[int, list[str]]]
 
 
-def _daily_traces(snapshot: "Snapshot", scenarios: Scenarios) -> Volumes:
-    """The count and examples of each scenario's traces that have spans and a root, on each day."""
-    rows = snapshot.rows
-    rows = rows.filter(fn("bitAnd", rows.faults, fault_bit("no_root") | fault_bit("sampled_away")) == 0)
-    day = fn("intDiv", fn("toUnixTimestamp64Nano", rows.started_at), DAY_NS, type="int64")
-    rows = project(rows, trace_id=rows.trace_id, scenario=scenarios.group(rows.scenario), day=day)
-    counts = rows.group_by("scenario", "day").aggregate(
-        traces=rows.count(), ids=examples(rows.trace_id, filled(rows.trace_id))
+def _traces(snapshot: SnapshotData, scenarios: Scenarios) -> ir.Table:
+    """Those that have spans and a root."""
+    rows = snapshot.rows.filter(~snapshot.rows.no_root, ~snapshot.rows.sampled_away)
+    day = rows.trace_start_ns // DAY_NS * DAY_NS
+    return rows.select(
+        "trace_id", "trace_key", "trace_start_ns", day=day, scenario=scenarios.group(rows.scenario)
+    )
+
+
+def _daily_traces(traces: ir.Table) -> Volumes:
+    """The count and examples of each scenario's traces on each day."""
+    counts = traces.group_by("scenario", "day").aggregate(
+        traces=traces.count(), ids=examples(traces.trace_id)
     )
     return {
-        (row["scenario"], row["day"] * DAY_NS): (row["traces"], row["ids"])
-        for row in snapshot.engine.rows(counts)
+        (row["scenario"], row["day"]): (row["traces"], row["ids"]) for row in engine_of(traces).rows(counts)
     }
 
 
 def _tallies(
-    snapshot: "Snapshot", layout: SpanLayout, scenarios: Scenarios, volumes: Volumes
+    snapshot: SnapshotData, layout: SpanLayout, traces: ir.Table, volumes: Volumes
 ) -> dict[str | None, list[Tally]]:
-    slots = Slots()
-    query = layout.engine.to_sql(_keys_query(snapshot, layout, scenarios, slots))
+    steps, daily = Steps(local()), Counter[int]()
+    for (_, day), (count, _) in volumes.items():
+        daily[day] += count
+    keys = layout.keys_in_use(snapshot.scan)
+
+    def sample(starts: Scan) -> Batch:
+        days = starts.whole_days()
+        busiest = max(
+            (count for day, count in daily.items() if days.since_ns <= day < days.until_ns), default=0
+        )
+        return Batch(starts, starts.widened(layout.reach_ns), shards=busiest // TRACES_PER_DAY + 1)
+
+    def tally(batch: Batch) -> list[dict[str, Any]]:
+        with steps.batch(**batch.parameters):
+            names = steps.run(_attribute_names, layout.spans(steps, keys))
+            return steps.rows(_traces_having, names, steps.run(_starting, traces))
+
+    found: dict[tuple[int, str | None], Counter[str]] = defaultdict(Counter)
+    batches = progress(list(map(sample, snapshot.ranges)), "Reading attribute names", "batch")
+    for row in chain.from_iterable(within_limits(tally, batches, Batch.halves)):
+        found[row["day"], row["scenario"]][row["key"]] += row["traces"]
     tallies = defaultdict(list)
-    for day in progress(snapshot.days, "Reading attribute names", "day"):
-        traces = sum(count for (_, start), (count, _) in volumes.items() if start == day.start_ns)
-        found: dict[str | None, Counter[str]] = defaultdict(Counter)
-        for row in layout.engine.rows(Slots.fill(query, day, 0, traces // TRACES_PER_DAY + 1)):
-            found[row["scenario"]][row["key"]] = row["traces"]
-        for scenario, having in found.items():
-            if seen := having.pop(_TRACES, 0):
-                tallies[scenario].append(Tally(day.start_ns, seen, having))
+    for (day, scenario), having in sorted(found.items(), key=lambda item: item[0][0]):
+        if seen := having.pop(_TRACES, 0):
+            tallies[scenario].append(Tally(day, seen, having))
     return tallies
 
 
-def _keys_query(snapshot: "Snapshot", layout: SpanLayout, scenarios: Scenarios, slots: Slots) -> ir.Table:
-    """How many of a day's traces have each key, per scenario."""
-    in_use = layout.keys_in_use(whole(snapshot.days))
-    reader = layout.reader(
-        slots.scan,
-        in_use,
-        lambda spans: (
-            slots.in_shard(spans.trace_id)
-            & ~filled(fn("arrayElement", spans.attributes, SUMMARY_KEY, type="string"))
-        ),
-    )
-    spans, specs = reader.spans, layout.mapping.fields["scenario"]
-    keys = arrays.join(
-        *(fn("mapKeys", spans[bag], type="array<string>") for bag in ("attributes", "resource"))
-    )
-    named = filled(reader.first(spec for spec in specs if not spec.startswith("$")))
-    spans = project(
-        spans,
-        trace_id=spans.trace_id,
-        keys=keys,
-        head=struct(
-            child=filled(spans.parent_id), start=spans.start_ns, scenario=reader.first(specs, resource=True)
-        ),
-        may_be_root=any_of(
-            [
-                ~filled(spans.parent_id),
-                is_in(spans.kind, ["server", "consumer"]),
-                named,
-                is_in(spans["name"], layout.mapping.root_names),
-            ]
-        ),
-    )
-    traces = spans.group_by("trace_id").aggregate(
-        all_keys=agg("groupUniqArrayArray", spans["keys"]),
-        root=agg("min", spans["head"], where=spans.may_be_root),
-    )
-    start = fn("fromUnixTimestamp64Nano", traces.root.start, "UTC", type=TIMESTAMP)
-    window = Scan(nanoseconds(snapshot.window.since), nanoseconds(snapshot.window.until))
-    traces = traces.filter(window.covers(start), Scan(slots.day, slots.day + DAY_NS).covers(start))
+def _attribute_names(spans: ir.Table) -> ir.Table:
+    spans = spans.filter(~ch.map_has(spans.attributes, SUMMARY_KEY))
+    names = ch.map_keys(spans.attributes).concat(ch.map_keys(spans.resource))
+    return spans.select(trace_key=ch.hash64(spans.trace_id), names=ch.cast(names, "array<!string>"))
+
+
+def _starting(traces: ir.Table) -> ir.Table:
+    return traces.filter(STARTS.holds(traces.trace_start_ns)).select("trace_key", "day", "scenario")
+
+
+def _traces_having(spans: ir.Table, traces: ir.Table) -> ir.Table:
+    """How many of each day's traces have each key, per scenario."""
+    rows = spans.group_by("trace_key").aggregate(all_names=ch.distinct_elements(spans.names))
+    rows = rows.inner_join(traces, "trace_key")
     # The entries of a numbered list are one attribute.
-    listed = arrays.each(lambda key: fn("replaceRegexpAll", key, r"\.\d+(\.|$)", r".N\1"), traces.all_keys)
-    listed = fn("arrayDistinct", arrays.join(listed, const([_TRACES])))
-    pairs = project(
-        traces,
-        scenario=scenarios.group(fn("nullIf", fn("toValidUTF8", traces.root.scenario), "")),
-        key=fn("toValidUTF8", fn("arrayJoin", listed, type="string")),
+    names = ch.array_map(lambda name: name.re_replace(r"\.\d+(\.|$)", r".N\1"), rows.all_names)
+    names = ch.array_distinct(names.concat(ibis.array([_TRACES])))
+    pairs = rows.select("day", "scenario", key=ch.valid_utf8(names.unnest()))
+    counts = pairs.group_by("day", "scenario", "key").aggregate(traces=pairs.count())
+    place = ibis.row_number().over(
+        group_by="day", order_by=[counts.traces.desc(), counts.key, counts.scenario]
     )
-    counts = pairs.group_by("scenario", "key").aggregate(traces=pairs.count())
-    return counts.order_by(counts.traces.desc(), counts.key, counts.scenario).limit(MAX_KEYS_PER_DAY)
+    return counts.filter(place < MAX_KEYS_PER_DAY)
 
 
 def _pooled(tallies: dict[str | None, list[Tally]]) -> list[Tally]:

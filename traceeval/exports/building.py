@@ -12,9 +12,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceeval.api.snapshot import Snapshot
 from traceeval.api.source import Source, connect
 from traceeval.common.window import iso, parse_duration
+from traceeval.common.workspace import HERE
 from traceeval.contracts.model import Contract, load_contract
 from traceeval.contracts.selection import Selection, snapshot_for
 from traceeval.errors import TraceevalError
@@ -28,6 +28,7 @@ from traceeval.exports.records import clashing_labels, json_line, record_schema
 from traceeval.masking import Masker, load_masker
 from traceeval.masking.policy import FOLDER as POLICIES
 from traceeval.pricing.table import FOLDER as PRICING
+from traceeval.snapshots.data import SnapshotData
 
 SourceLike = Source | str | Path | None
 ROW_GROUP_BYTES = 4 * 2**20
@@ -44,7 +45,7 @@ class Recipe:
 
     @staticmethod
     def of(contract: Contract | str | Path, contracts: str | Path | None) -> "Recipe":
-        folders = [Path(contracts or "contracts")]
+        folders = [Path(contracts or HERE.contracts)]
         if isinstance(contract, Contract):
             return Recipe(contract, contract.to_yaml().encode(), folders)
         path = Path(contract).expanduser()
@@ -61,7 +62,7 @@ class Plan:
     """The result of phase one. Its registry and manifest are masked."""
 
     recipe: Recipe
-    snapshot: Snapshot
+    snapshot: SnapshotData
     registry: pa.Table
     manifest: dict[str, Any]
     masker: Masker
@@ -76,7 +77,7 @@ class Plan:
         return Plan(recipe, selection.snapshot, registry, selection_fields(selection, strata), masker, labels)
 
 
-def as_recorded(export: Export, source: SourceLike) -> Snapshot:
+def as_recorded(export: Export, source: SourceLike) -> SnapshotData:
     """The export's window as the source has it now, under the export's own price table and span margin."""
     source = connect(source)
     margin = parse_duration(export.manifest["span_margin"])
@@ -87,8 +88,10 @@ def as_recorded(export: Export, source: SourceLike) -> Snapshot:
 def write(plan: Plan, into: Path) -> Export:
     """Phase two, and every file but run.json."""
     contract = plan.recipe.contract
-    for label in clashing_labels(plan.snapshot.labels):
-        raise TraceevalError(f"The label `{label}` is also a field of a record. Rename it in traceeval.yml.")
+    if clashing := clashing_labels(plan.snapshot.labels):
+        raise TraceevalError(
+            f"The label `{clashing[0]}` is also a field of a record. Rename it in traceeval.yml."
+        )
     (into / folder.CONTRACT).write_bytes(plan.recipe.text)
     if prices := plan.snapshot.prices:
         name = Path(PRICING, f"{prices.version}.yml")

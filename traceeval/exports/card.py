@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
+from traceeval.contracts.funnel import Funnel, Strata
 from traceeval.contracts.model import Contract
 from traceeval.contracts.scenarios import ScenarioSpec
-from traceeval.contracts.selection import Funnel, Strata
 from traceeval.display.results import Result, markdown_text
 from traceeval.exports.folder import PARQUET
 from traceeval.exports.labels import Labels

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import ibis
 import ibis.expr.types as ir
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from traceeval.clickhouse import when
 from traceeval.common.window import nanoseconds
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import WINDOW_STEP, steps
 from traceeval.display.results import format_cell
-from traceeval.exports.fetching import rows_by_id
 from traceeval.exports.folder import Export
 from traceeval.exports.records import CONTENT, json_line
-from traceeval.sources.base import Scan
+from traceeval.snapshots.data import rows_by_id
+from traceeval.sources.batches import Scan
 
 _MONEY = ("total_cost_usd", "billed_cost_usd", "estimated_cost_usd")
 _TELLING = ("span_count", "input_tokens", "output_tokens", *_MONEY)
@@ -82,8 +82,8 @@ def _verdicts(contract: Contract, rows: ir.Table, trace_ids: list[str]) -> list[
     if not trace_ids or set(contract.labels) - set(rows.columns):
         return [dict.fromkeys(("trace_id", "fails"))] * len(trace_ids)
     window = Scan(nanoseconds(contract.window.since), nanoseconds(contract.window.until))
-    cases = [part for step in steps(contract, rows) for part in (~step.passes, step.name)]
-    fails = when(~window.covers(rows.started_at), WINDOW_STEP, *cases, "")
+    cases = [(~step.passes, step.name) for step in steps(contract, rows)]
+    fails = ibis.cases((~window.covers(rows.started_at), WINDOW_STEP), *cases, else_="")
     return rows_by_id(rows, trace_ids, *_TELLING, fails=fails).to_pylist()
 
 

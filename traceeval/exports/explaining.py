@@ -11,9 +11,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from traceeval.analyses.filters import OPERATORS, TOTAL, Rule
-from traceeval.api.snapshot import Snapshot, take_snapshot
 from traceeval.api.source import connect
-from traceeval.clickhouse import agg
 from traceeval.common.window import from_nanoseconds, iso
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import EXCLUSIONS, WINDOW_STEP, Selection, snapshot_for, steps
@@ -21,11 +19,10 @@ from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
 from traceeval.exports.building import Recipe, SourceLike
 from traceeval.exports.comparing import spelled
-from traceeval.exports.fetching import rows_by_id
 from traceeval.exports.labels import Labels
-from traceeval.schema.spans import KeysInUse
-from traceeval.sources.base import Scan
-from traceeval.sources.span_layout import SpanLayout
+from traceeval.snapshots.data import SnapshotData, rows_by_id
+from traceeval.sources.base import SpanLayout
+from traceeval.sources.batches import Scan
 
 
 class Explanation(Result):
@@ -79,9 +76,8 @@ def explain(
         (check.name, check.asks, _shown(row[f"value{n}"], check.column, labels), bool(row[f"passes{n}"]))
         for n, check in enumerate(checks)
     ]
-    failed = [WINDOW_STEP] * (not in_window) + [
-        step.name for n, step in enumerate(funnel) if not row[f"step{n}"]
-    ]
+    failed = [] if in_window else [WINDOW_STEP]
+    failed += [step.name for n, step in enumerate(funnel) if not row[f"step{n}"]]
     if failed:
         return Explanation(
             f"{found} is out of {contract.selection_id}: it fails {', '.join(failed)}", lines, False, False
@@ -98,19 +94,17 @@ def explain(
     )
 
 
-def _find(snapshot: Snapshot, spellings: list[str]) -> str | None:
+def _find(snapshot: SnapshotData, spellings: list[str]) -> str | None:
     return next(filter(None, rows_by_id(snapshot.rows, spellings)["trace_id"].to_pylist()), None)
 
 
-def _around(snapshot: Snapshot, spellings: list[str]) -> Snapshot:
+def _around(snapshot: SnapshotData, spellings: list[str]) -> SnapshotData:
     """The part of the source where a trace outside the window lies."""
     source, since, until = snapshot.source, None, None
     with source.open() as layout:
         if isinstance(layout, SpanLayout):
-            spans = layout.spans(Scan(), KeysInUse(), spellings)
-            extent = spans.aggregate(
-                n=spans.count(), first=agg("min", spans.start_ns), last=agg("max", spans.start_ns)
-            )
+            spans = layout.times(Scan(), tuple(spellings))
+            extent = spans.aggregate(n=spans.count(), first=spans.start_ns.min(), last=spans.start_ns.max())
             (found,) = layout.engine.rows(extent)
             if not found["n"]:
                 return snapshot
@@ -118,7 +112,7 @@ def _around(snapshot: Snapshot, spellings: list[str]) -> Snapshot:
                 from_nanoseconds(found["first"]),
                 from_nanoseconds(found["last"]) + timedelta(seconds=1),
             )
-    return take_snapshot(source, since, until, snapshot.prices)
+    return SnapshotData.take(source, since, until, snapshot.prices)
 
 
 def _checks(contract: Contract, rows: ir.Table, labels: Labels) -> Iterator[_Check]:

@@ -8,21 +8,21 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from traceeval.api.snapshot import Snapshot
 from traceeval.api.source import connect
 from traceeval.common import disk
+from traceeval.common.workspace import HERE
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection, snapshot_for
 from traceeval.errors import CheckFailed, TraceevalError
 from traceeval.exports import building, folder, staging
 from traceeval.exports.building import Plan, Recipe, SourceLike
-from traceeval.exports.fetching import rows_by_id
 from traceeval.exports.folder import Export
 from traceeval.exports.formats import FORMATS, Format, chosen_formats
 from traceeval.exports.labels import Labels
 from traceeval.exports.manifest import DECISIVE, compare_manifests
 from traceeval.exports.verifying import check_files, check_registry, verify
 from traceeval.schema.columns import ROOTS
+from traceeval.snapshots.data import SnapshotData, rows_by_id
 
 
 def export(
@@ -40,7 +40,7 @@ def export(
     """
     started_at, chosen = building.now(), chosen_formats(formats)
     recipe = Recipe.of(contract, contracts)
-    target = Path(out or Path("exports", recipe.contract.selection_id)).expanduser()
+    target = Path(out or HERE.exports / recipe.contract.selection_id).expanduser()
     recipe.masker()  # A missing policy or a taken folder should not wait for the roll-up.
     _refuse_other(target, {"filter_sha256": recipe.contract.filter_sha256})
     selection = Selection(recipe.contract, snapshot_for(recipe.contract, connect(source), recipe.folders))
@@ -78,7 +78,7 @@ def refill(
     return _deliver(plan, Path(out).expanduser(), chosen, started_at)
 
 
-def _without_deleted(registry: pa.Table, snapshot: Snapshot) -> pa.Table:
+def _without_deleted(registry: pa.Table, snapshot: SnapshotData) -> pa.Table:
     """A deleted user's trace keeps its id and figures, but nothing that leads back to the user."""
     now = rows_by_id(snapshot.rows, registry["trace_id"].to_pylist(), "deleted_user_data")
     deleted = now["deleted_user_data"].fill_null(False)

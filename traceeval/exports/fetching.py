@@ -2,24 +2,21 @@
 
 import json
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import ibis.expr.types as ir
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from traceeval.api.snapshot import Snapshot
-from traceeval.clickhouse import is_in
 from traceeval.common.progress import progress
-from traceeval.common.window import DAY_NS, nanoseconds
+from traceeval.content.fetching import grouped_rows, traces_with_content
 from traceeval.content.reading import ContentReader
 from traceeval.contracts.model import Contract
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.exports.labels import Labels
 from traceeval.exports.records import (
+    CALL,
     COMPLETE,
     INCOMPLETE,
     Masked,
@@ -29,37 +26,18 @@ from traceeval.exports.records import (
     withheld,
 )
 from traceeval.masking import Masker
-from traceeval.sources.base import Day
+from traceeval.snapshots.data import SnapshotData, of_traces, public_calls, rows_by_id
 
-IDS_PER_QUERY = 5000  # under a server's default limit of 256 KB a query
-_FACTS = (
-    "started_at",
-    "root_span_id",
-    "scenario",
-    "span_count",
-    "deleted_user_data",
-    "eval_eligible",
-    "calls",
-)
+_FACTS = ("scenario", "span_count", "deleted_user_data", "eval_eligible")
 _NO_SPEC = ScenarioSpec()
 _ABSENT, _FAILED = -1, -2
-
-
-def rows_by_id(rows: ir.Table, trace_ids: Sequence[str], *columns: str, **values: ir.Value) -> pa.Table:
-    """One row for each id, in their order. It is all NULL for an id that the table lacks."""
-    query = rows.select("trace_id", *columns, **values)
-    found = pa.concat_tables(
-        rows.get_backend().arrow(query.filter(is_in(query.trace_id, trace_ids[at : at + IDS_PER_QUERY])))
-        for at in range(0, len(trace_ids) or 1, IDS_PER_QUERY)
-    ).combine_chunks()
-    return found.take(pc.index_in(pa.array(trace_ids, pa.string()), found["trace_id"].combine_chunks()))
 
 
 class Fetch:
     """The records of a masked registry. `snapshot` is the source as it stands now."""
 
     def __init__(
-        self, contract: Contract, registry: pa.Table, snapshot: Snapshot, masker: Masker, labels: Labels
+        self, contract: Contract, registry: pa.Table, snapshot: SnapshotData, masker: Masker, labels: Labels
     ) -> None:
         self.contract = contract
         self.snapshot = snapshot
@@ -75,6 +53,7 @@ class Fetch:
         """In the registry's order. Content arrives in another, so it waits, masked, in a nameless file."""
         with tempfile.TemporaryFile(dir=scratch) as spool:
             offsets = self._spool(spool)
+            calls = self._calls()
             for offset, row, facts in zip(offsets, _each(self.rows), _each(self.facts), strict=True):
                 spec = self._spec(row, facts)
                 if offset == _ABSENT:
@@ -87,7 +66,6 @@ class Fetch:
                     lost_input = row["root_input_available"] and content["payload_reason"] == "missing_input"
                     if lost_input or (facts["span_count"] or 0) < (row["span_count"] or 0):
                         content["payload_reason"] = "expired"
-                calls = facts["calls"] or []
                 yield (
                     row
                     | content
@@ -95,49 +73,43 @@ class Fetch:
                         "payload_state": INCOMPLETE if content["payload_reason"] else COMPLETE,
                         "payload_policy_version": self.contract.payload_policy_version,
                         "expected_result": spec.expected_result,
-                        "calls": [
-                            call
-                            | {
-                                "model": self.labels.mask("models", call["model"]) or None,
-                                "cost_span_id": None
-                                if call["cost_usd"] is None
-                                else call["cost_span_id"] or call["span_id"],
-                            }
-                            for call in calls
-                        ],
+                        "calls": [self._call(call) for call in calls(row["trace_id"])],
                     }
                 )
+
+    def _calls(self) -> Callable[[str], list[dict[str, Any]]]:
+        """From a trace id to its calls, in order of start."""
+        calls = public_calls(self.snapshot.call_rows).select("trace_id", "start_ns", *CALL)
+        found = of_traces(calls, self.trace_ids)
+        order = [(name, "ascending") for name in ("trace_id", "start_ns", "span_id")]
+        return grouped_rows(found.sort_by(order), "trace_id")
+
+    def _call(self, call: dict[str, Any]) -> dict[str, Any]:
+        span_id = call["span_id"] or ""
+        return {name: call[name] for name in CALL} | {
+            "span_id": span_id,
+            "model": self.labels.mask("models", call["model"] or "") or None,
+            "cost_span_id": None if call["cost_usd"] is None else call["cost_span_id"] or span_id,
+        }
 
     def _spool(self, spool: IO[bytes]) -> list[int]:
         """Where each trace's masked content starts."""
         offsets = [_ABSENT] * len(self.rows)
-        days = {day.start_ns: day for day in self.snapshot.days}
-        wanted: defaultdict[Day, list[str]] = defaultdict(list)
         needs = {}
         texts = self.rows.select([each.name for each in self.rows.schema if each.type == pa.string()])
-        for place, (row, facts) in enumerate(
-            zip(_each(texts), _each(self.facts.drop_columns("calls")), strict=True)
-        ):
+        for place, (row, facts) in enumerate(zip(_each(texts), _each(self.facts), strict=True)):
             if facts["trace_id"] is not None and not _barred(facts):
-                wanted[days[nanoseconds(facts["started_at"]) // DAY_NS * DAY_NS]].append(row["trace_id"])
-                needs[row["trace_id"]] = (
-                    place,
-                    facts["root_span_id"],
-                    self._spec(row, facts),
-                    masked_labels(row, facts),
-                )
-        if not wanted:
-            return offsets
-        source = self.snapshot.source
-        with source.open() as layout:
-            reader = ContentReader(layout.mapping, nanoseconds(source.settings.span_margin))
-            for trace_id, spans in progress(layout.content(dict(wanted)), "Masking", "trace", len(needs)):
-                place, root_span_id, spec, labels = needs[trace_id]
-                masked = mask_content(reader.read(spans, root_span_id), spec, self.masker, labels)
-                offsets[place] = spool.tell() if masked else _FAILED
-                if masked:
-                    self.masked.update(masked.counts)
-                    spool.write(f"{json.dumps(vars(masked), ensure_ascii=False)}\n".encode(errors="replace"))
+                needs[row["trace_id"]] = place, self._spec(row, facts), masked_labels(row, facts)
+        reader = ContentReader(self.snapshot.source.settings.mapping())
+        for trace in progress(
+            traces_with_content(self.snapshot, list(needs)), "Masking", "trace", len(needs)
+        ):
+            place, spec, labels = needs[trace.trace_id]
+            masked = mask_content(reader.read(trace.spans, trace.root), spec, self.masker, labels)
+            offsets[place] = spool.tell() if masked else _FAILED
+            if masked:
+                self.masked.update(masked.counts)
+                spool.write(f"{json.dumps(vars(masked), ensure_ascii=False)}\n".encode(errors="replace"))
         return offsets
 
     def _spec(self, row: dict[str, Any], facts: dict[str, Any]) -> ScenarioSpec:

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from traceeval.common import documents
+from traceeval.contracts.funnel import Funnel, Strata
 from traceeval.contracts.model import Contract
-from traceeval.contracts.selection import Funnel, Strata
 from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
 from traceeval.exports.manifest import FORMAT_VERSION, Manifest

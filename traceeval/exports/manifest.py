@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict
 
+from traceeval.common.wording import listed
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection
 
@@ -182,5 +183,5 @@ def _funnel(lines: list[dict[str, Any]] | None) -> dict[str, int]:
 def _changes(was: dict[str, Any] | None, now: dict[str, Any] | None, absent: Any) -> str:
     was, now = was or {}, now or {}
     changed = [name for name in was | now if was.get(name, absent) != now.get(name, absent)]
-    listed = [f"{name} was {was.get(name, absent)} and is {now.get(name, absent)}" for name in changed[:10]]
-    return "; ".join(listed + ([f"and {len(changed) - 10:,} more"] if changed[10:] else [])) or "in form only"
+    changes = (f"{name} was {was.get(name, absent)} and is {now.get(name, absent)}" for name in changed)
+    return listed(changes, separator="; ") or "in form only"

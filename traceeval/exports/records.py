@@ -10,12 +10,12 @@ from typing import Any
 import ibis
 import pyarrow as pa
 
-from traceeval.common.documents import plain_decimal
+from traceeval.common.documents import exact_json, plain_decimal
 from traceeval.content.messages import Message, messages_in, plain_text
 from traceeval.content.reading import REDACTIONS, Content, at_path
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.masking import Masker
-from traceeval.schema.columns import DETAILS
+from traceeval.schema.columns import MONEY
 from traceeval.schema.mapping import BLANKS
 
 COMPLETE, INCOMPLETE = "complete", "missing_or_redacted"
@@ -52,6 +52,21 @@ CONTENT = {
     "score: float64>>",
     "error_message": "string",
 }
+CALL = {
+    "span_id": "!string",
+    "cost_span_id": "string",
+    "model": "string",
+    "state": "!string",
+    "cost_usd": MONEY,
+    "billed": "!boolean",
+    "input_tokens": "int64",
+    "cached_input_tokens": "int64",
+    "output_tokens": "int64",
+    "reasoning_tokens": "int64",
+    "duration_ms": "int64",
+    "failed": "!boolean",
+    "retry": "!boolean",
+}
 _OWN = {
     "trace_id": "!string",
     "payload_state": "!string",
@@ -59,7 +74,7 @@ _OWN = {
     "payload_policy_version": "!string",
     **CONTENT,
     "expected_result": "string",
-    "calls": DETAILS["calls"].replace("cost_span_id: !", "cost_span_id: ").replace("model: !", "model: "),
+    "calls": f"array<!struct<{', '.join(f'{name}: {dtype}' for name, dtype in CALL.items())}>>",
 }
 _TEXTS = ("input", "instructions", "output", "error_message")
 _LIST_TEXTS = {
@@ -200,29 +215,18 @@ def _has_value(record: dict[str, Any], required: str) -> bool:
     return value not in (None, [], _DROPPED) and not (isinstance(value, str) and value in BLANKS)
 
 
-_quoted = json.JSONEncoder(ensure_ascii=False).encode
-
-
 def json_line(value: Any) -> bytes:
     """One line of JSON Lines, with exact amounts. `records_sha256` covers this form, so it never changes."""
-    text = _json(value)
+    text = exact_json(value, _scalar, ",", ":")
     # JSON allows these raw, but many readers take them for line ends.
     for character in "\x85\u2028\u2029":
         text = text.replace(character, f"\\u{ord(character):04x}")
     return f"{text}\n".encode()
 
 
-def _json(value: Any) -> str:
-    if value is None:
-        return "null"
-    if isinstance(value, dict):
-        return "{" + ",".join([f"{_quoted(name)}:{_json(item)}" for name, item in value.items()]) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_json, value)) + "]"
-    if isinstance(value, Decimal):
-        # Always with a point, so that a reader that infers types never takes money for an integer.
-        text = plain_decimal(value)
-        return text if "." in text else f"{text}.0"
+def _scalar(value: Decimal | datetime) -> str:
     if isinstance(value, datetime):
         return f'"{value:%Y-%m-%dT%H:%M:%S.%fZ}"'
-    return str(value) if type(value) is int else _quoted(value)
+    # Always with a point, so that a reader that infers types never takes money for an integer.
+    text = plain_decimal(value)
+    return text if "." in text else f"{text}.0"

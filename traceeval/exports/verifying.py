@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.embedded import local
+from traceeval.common.wording import listed
 from traceeval.contracts.selection import Selection
 from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
@@ -21,6 +22,7 @@ from traceeval.exports.folder import Export, NewerFormat
 from traceeval.exports.manifest import Tally, compare_manifests, contract_fields, registry_fields, sampled_ids
 from traceeval.exports.records import COMPLETE, INCOMPLETE, json_line
 from traceeval.pricing import find_prices
+from traceeval.schema.values import known_sum
 
 _REQUIRED = (folder.CONTRACT, folder.MANIFEST, folder.REGISTRY, folder.PARQUET, folder.JSONL)
 _WORDS = {
@@ -87,6 +89,8 @@ def verify(
 def stored_side(export: Export) -> Side:
     registry = export.table(folder.REGISTRY)
     rows = local().parquet([(export.path / folder.REGISTRY).absolute()])
+    # A registry's own `cost_usd` counts only its contract's cost states.
+    rows = rows.mutate(cost_usd=known_sum(rows.billed_cost_usd, rows.estimated_cost_usd))
     return Side(export.contract, registry, rows, False, export)
 
 
@@ -171,7 +175,10 @@ def _check_records(export: Export) -> Iterator[str]:
         if row.get("trace_id") == record["trace_id"] and record | row | state != record:
             at_odds.append(record["trace_id"])
     if at_odds:
-        yield f"{folder.PARQUET} disagrees with the registry, or in its payload state, on {_some(at_odds)}."
+        yield (
+            f"{folder.PARQUET} disagrees with the registry, or in its payload state, "
+            f"on trace {listed(at_odds, 5)}."
+        )
     yield from _check_rows(export, folder.PARQUET, in_parquet, expected)
 
     in_jsonl = Tally()
@@ -187,7 +194,7 @@ def _check_records(export: Export) -> Iterator[str]:
         with (export.path / folder.JSONL).open("rb") as lines:
             pairs = zip(export.stream(), lines, strict=True)
             edited = [record["trace_id"] for record, line in pairs if json_line(record) != line]
-        yield f"{folder.JSONL} and {folder.PARQUET} differ on {_some(edited)}."
+        yield f"{folder.JSONL} and {folder.PARQUET} differ on trace {listed(edited, 5)}."
 
 
 def _check_rows(export: Export, file: str, tally: Tally, expected: list[str]) -> Iterator[str]:
@@ -197,10 +204,7 @@ def _check_rows(export: Export, file: str, tally: Tally, expected: list[str]) ->
         "repeats": [trace_id for trace_id, count in found.items() if count > 1],
         "has what the registry did not sample:": sorted(found.keys() - set(expected)),
     }
-    yield from (f"{file} {what} {_some(trace_ids)}." for what, trace_ids in problems.items() if trace_ids)
+    yield from (
+        f"{file} {what} trace {listed(trace_ids, 5)}." for what, trace_ids in problems.items() if trace_ids
+    )
     yield from _against_manifest(export, file, tally.fields())
-
-
-def _some(trace_ids: list[str]) -> str:
-    more = f" and {len(trace_ids) - 5:,} more" if trace_ids[5:] else ""
-    return f"trace {', '.join(trace_ids[:5])}{more}"

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from traceeval.common import versions
 from traceeval.common.documents import Document, Text, content_sha256, load, read_yaml, to_yaml, validate
+from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
 
 BUILT_IN = "redaction-v1"
@@ -82,17 +83,18 @@ def find_policy(version_or_path: str | Path, contracts: Path) -> Policy:
     return policy
 
 
-def publish_policy(draft: str | Path, contracts: str | Path = "contracts") -> Path:
-    """Lock a draft as the next version of its name. If the latest version says the same, that is returned."""
+def publish_policy(draft: str | Path, contracts: str | Path = HERE.contracts) -> Path:
+    """Lock a draft as the next version of its name. If a version says the same, that is returned."""
     draft, root = Path(draft), Path(contracts)
     data = read_yaml(draft)
     policy = validate(Policy, data, str(draft))
     name, _ = versions.split_version(versions.check_name(policy.version or draft.stem))
-    with versions.exclusively(root):
-        number = versions.latest_version(root, name, FOLDER)
-        latest = root / FOLDER / f"{name}-v{number}.yml"
-        if latest.exists() and find_policy(latest, root).sha256 == policy.sha256:
-            return versions.publish(root, f"{FOLDER}/{latest.name}", to_yaml(read_yaml(latest)))
-        version = f"{name}-v{max(number, f'{name}-v1' == BUILT_IN) + 1}"
-        data.pop("version", None)
-        return versions.publish(root, f"{FOLDER}/{version}.yml", to_yaml({"version": version, **data}))
+    data.pop("version", None)
+    return versions.publish_next(
+        root,
+        FOLDER,
+        name,
+        is_same=lambda path: find_policy(path, root).sha256 == policy.sha256,
+        text=lambda version: to_yaml({"version": version, **data}),
+        least=2 if f"{name}-v1" == BUILT_IN else 1,
+    )[0]

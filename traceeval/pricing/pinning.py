@@ -1,6 +1,5 @@
 """Publishing a price table. The only module that reads the genai-prices package."""
 
-import json
 import re
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -12,7 +11,7 @@ from genai_prices import types as listed
 from genai_prices.data import providers
 
 from traceeval.common import versions
-from traceeval.common.documents import load, plain_decimal, validate
+from traceeval.common.documents import exact_json, load, validate
 from traceeval.errors import TraceevalError
 from traceeval.pricing.schema import RATE_PLACES, REGEX_PREFIX, Prices, Rates, TeamRates
 from traceeval.pricing.table import FOLDER, check_prices, find_prices, open_prices
@@ -72,11 +71,7 @@ def _layout(value: Any, key: str = "", indent: str = "") -> str:
         if value and key in ("models", "exchange_rates", "catalogue"):
             return "[\n" + ",\n".join(inner + _layout(item, key, inner) for item in value) + f"\n{indent}]"
         return "[" + ", ".join(_layout(item, key) for item in value) + "]"
-    return (
-        plain_decimal(value)
-        if isinstance(value, Decimal)
-        else json.dumps(value, default=str, ensure_ascii=False)
-    )
+    return exact_json(value)
 
 
 def _provider(provider: listed.Provider) -> dict[str, Any]:

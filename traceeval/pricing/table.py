@@ -1,22 +1,17 @@
-"""A price table on disk, and what the roll-up asks of it."""
+"""A price table on disk."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-import ibis.expr.types as ir
-
-from traceeval.clickhouse import const, fn
 from traceeval.common import versions
 from traceeval.common.documents import content_sha256, load, read_yaml, validate
 from traceeval.errors import TraceevalError
-from traceeval.pricing import expressions
 from traceeval.pricing.matching import Matcher
 from traceeval.pricing.schema import Prices
 
 FOLDER = "pricing"
-_SEPARATOR = "\n"
 
 
 @dataclass(frozen=True)
@@ -26,44 +21,9 @@ class PriceTable:
     """Of what the file says; the hash that `contracts.lock` holds."""
     prices: Prices = field(repr=False, compare=False)
 
-    def estimate(
-        self,
-        pairs: Iterable[tuple[str, str]],
-        *,
-        provider: ir.StringValue,
-        model: ir.StringValue,
-        at: ir.TimestampValue,
-        input_tokens: ir.IntegerValue,
-        cache_read_tokens: ir.IntegerValue,
-        cache_write_tokens: ir.IntegerValue,
-        output_tokens: ir.IntegerValue,
-        reasoning_tokens: ir.IntegerValue | None = None,
-    ) -> ir.DecimalValue:
-        """A call's cost in dollars, or NULL. `pairs` are the (provider, model) values that occur.
-
-        Input includes cached tokens and output includes reasoning. Only the input count must be known.
-        """
-        matcher = Matcher(self.prices)
-        schedules = {
-            _SEPARATOR.join(pair): tuple(prices)
-            for pair in sorted(map(tuple, pairs))
-            if (prices := matcher.prices(*pair))
-        }
-        tokens = {
-            "input": input_tokens,
-            "cache_read": cache_read_tokens,
-            "cache_write": cache_write_tokens,
-            "output": output_tokens,
-            "reasoning": const(0) if reasoning_tokens is None else reasoning_tokens,
-        }
-        name = fn("concat", provider, _SEPARATOR, model, type="string")
-        return expressions.estimate(schedules, name, at, tokens)
-
-    def to_usd(
-        self, amount: ir.DecimalValue, currency: ir.StringValue, at: ir.TimestampValue
-    ) -> ir.DecimalValue:
-        """NULL for a currency with no rate on that day."""
-        return expressions.to_usd(self.prices.exchange_rates, amount, currency, at)
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.prices)
 
 
 def find_prices(version_or_path: str | Path, contracts: Path) -> PriceTable | None:

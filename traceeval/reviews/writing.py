@@ -9,6 +9,7 @@ from traceeval import exports
 from traceeval.api.source import Source, connect
 from traceeval.charts import save_chart
 from traceeval.common.disk import replacing, write_text
+from traceeval.common.workspace import HERE
 from traceeval.contracts.evidence import Evidence
 from traceeval.contracts.model import Contract, load_contract
 from traceeval.errors import TraceevalError
@@ -43,7 +44,7 @@ def review(
     It describes `export`, or else one made for the purpose. With an export, only a given source is read.
     """
     loaded = contract if isinstance(contract, Contract) else load_contract(contract)
-    folder = Path("contracts") if isinstance(contract, Contract) else Path(contract).parent
+    folder = HERE.contracts if isinstance(contract, Contract) else Path(contract).parent
     target = Path(out or Path("reviews", loaded.selection_id))
     traces = connect(source, config=config) if source or config or not export else None
     with tempfile.TemporaryDirectory(prefix="traceeval-") as scratch:

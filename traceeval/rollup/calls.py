@@ -1,227 +1,228 @@
-"""Counting each real model call once, by the rules in docs/counting.md."""
+"""Counting each real model call once, by the rules under "Calls" in docs/counting.md."""
 
-from decimal import Decimal
-from types import SimpleNamespace
-from typing import Any
+import ibis
+import ibis.expr.types as ir
 
-from traceeval.clickhouse import MONEY, TIMESTAMP, arrays, const, fn, is_in, struct, when
-from traceeval.clickhouse.items import NOWHERE, Items, Runs, item
-from traceeval.rollup.forest import Forest
-from traceeval.rollup.usage import (
-    BARE_ZERO,
-    BILLED,
-    CACHED,
-    COVERED,
-    DISOWNED,
-    ESTIMATED,
-    LOCAL,
-    NONE,
-    TOKENS,
-    UNKNOWN,
-    Prices,
-    hashed,
-)
-from traceeval.schema.spans import ROLES, filled, is_absent, valid_duration
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.relations import looked_up, ranked_repeats
+from traceeval.clickhouse.steps import Steps
+from traceeval.rollup.trees import nearest_above, sums_below
+from traceeval.schema.columns import TOKENS
+from traceeval.schema.values import FREE_STATES, is_possible
 
-# Named values of each item of one list.
-Fields = SimpleNamespace
-NO_COST = Decimal(NONE)
+_MODEL_KINDS = ("model", "embedding")
+_OTHER_WORK = ("retrieval", "tool", "queue")
 
 
-def or_null(number: Any) -> Any:
-    return when(number >= 0, number, None)
+def count_calls(steps: Steps, spans: ir.Table) -> ir.Table:
+    """From call-like spans with their usage to calls. Those that need an estimate are `unknown` so far."""
+    spans = sums_below(steps, spans, ("spans", "with_tokens", "with_amount"))
+    spans = steps.run(innermost_count, nearest_above(steps, spans, "billing_key"))
+    spans = nearest_above(steps, spans, "covers")
+    members = steps.run(best_account_first, steps.run(grouped_into_calls, spans))
+    for counts in ("counts_tokens", "counts_cost"):
+        members = once_per_response(steps, members, counts)
+    calls = steps.run(with_cost_states, steps.run(merged, members), members)
+    return steps.run(with_retries, calls, steps.run(after_failures, calls))
 
 
-def has_role(role: Any, *names: str) -> Any:
-    return is_in(role, [ROLES.index(name) for name in names])
-
-
-def count_calls(spans: Items, span: Fields, forest: Forest, prices: Prices | None) -> tuple[Items, Fields]:
-    """A trace's calls in order of start.
-
-    `spans` are its distinct call-like spans, and `forest` links each to its nearest such ancestor.
-    """
-    runs, merged = _merge(*_parts(spans, span, forest))
-    calls = runs.take(None, order_by=struct(start=merged.start, id=merged.span_id))
-    call = Fields(**{name: calls.of(value) for name, value in vars(merged).items()})
-    _price(calls, call, prices)
-    _mark_retries(calls, call)
-    return calls, call
-
-
-def _parts(spans: Items, span: Fields, forest: Forest) -> tuple[Items, Fields]:
-    """The spans that have a say in a call, call by call and with the best account first."""
-    has_id = span.billing != 0
-    owner = spans.once(when(has_id, span.billing, spans.at(span.billing, forest.nearest(has_id))))
-    # All zeros is what instrumentors write when a stream reported no usage.
-    has_tokens = (span.input > 0) | (span.output > 0)
-    amount_below = forest.has_below(span.amount >= 0)
-    counts_tokens = spans.once(has_tokens & (has_id | ~forest.has_below(has_tokens)))
-    counts_cost = spans.once(((span.amount >= 0) | (span.state >= CACHED)) & (has_id | ~amount_below))
-    covers = (counts_tokens | counts_cost) & (owner == 0) & ~amount_below
-
+def innermost_count(spans: ir.Table) -> ir.Table:
+    """An account counts. Elsewhere tokens or a cost count only if no descendant has them too."""
+    is_account = spans.billing_key != 0
+    account_key = is_account.ifelse(spans.billing_key, spans.billing_key_above)
+    paid_below = spans.with_amount_below > 0
+    states_cost = spans.amount.notnull() | ch.is_in(spans.state, FREE_STATES)
+    counts_tokens = (spans.with_tokens > 0) & (is_account | (spans.with_tokens_below == 0))
+    counts_cost = states_cost & (is_account | ~paid_below)
     # An answer replayed from an application's cache repeats the response id of the call that made it.
-    response = spans.once(when((span.response != 0) & (span.state != CACHED), span.response, span.key))
-    owned = spans.take((owner != 0) & spans.is_first(when(owner != 0, response, 0)))
-    same_response = item(arrays.positions(spans.array(response), owned.array(owned.of(response))))
-    sharer = owned.at(owned.of(owner), same_response)
-    call = spans.once(when(owner != 0, owner, sharer != 0, sharer, fn("bitNot", response)))
-
-    # Wrappers that only repeat their children drop out.
-    parts = spans.take(
-        (owner != 0) | forest.is_leaf | counts_tokens | counts_cost,
-        order_by=struct(call=call, inner=~has_id, depth=span.depth, id=span.span_id),
+    has_response = (spans.response_key != 0) & (spans.state != "cached")
+    return spans.mutate(
+        is_account=is_account,
+        account_key=account_key,
+        is_leaf=spans.spans_below == 0,
+        counts_tokens=counts_tokens,
+        counts_cost=counts_cost,
+        # What only a parent has stands for its descendants too.
+        covers=((counts_tokens | counts_cost) & (account_key == 0) & ~paid_below).ifelse(1, 0),
+        response_key=has_response.ifelse(spans.response_key, spans.span_key),
     )
-    marks = {
-        "call": call,
-        "has_id": has_id,
-        "is_leaf": forest.is_leaf,
-        "counts_tokens": counts_tokens,
-        "counts_cost": counts_cost,
-        "covered": (forest.nearest(covers) > 0) | (amount_below & ~has_id),
-        "response": hashed(call, response),
-    }
-    return parts, Fields(**{name: parts.of(value) for name, value in (vars(span) | marks).items()})
 
 
-def _merge(parts: Items, part: Fields) -> tuple[Runs, Fields]:
-    """One call from its parts: the account's word stands, and the others fill in what it lacks."""
-    calls = Runs(parts, part.call)
-    account = calls.first(True)
-    has_id = parts.at(part.has_id, account)
-
-    def once_per_response(counts: Any) -> Any:
-        return parts.once(
-            counts & (part.has_id | parts.is_first(when(counts & ~part.has_id, part.response, 0)))
-        )
-
-    def first(value: Any, test: Any) -> Any:
-        return value if is_absent(value) else parts.at(value, calls.first(test))
-
-    def filled_in(value: Any, counts: Any) -> Any:
-        if is_absent(value):
-            return value
-        says = counts & (value >= 0)
-        speaker = calls.first(says)
-        summed = calls.total(when(says, value, 0))
-        return calls.once(
-            when(speaker == NOWHERE, NONE, parts.at(part.has_id, speaker), parts.at(value, speaker), summed)
-        )
-
-    # The first copy that claims an amount decides, even a broken one. Later states are of other amounts.
-    claimant = calls.first(part.has_id & (part.amount != NONE))
-    heard = parts.position <= calls.at(claimant, calls.run)
-    state = first(part.state, heard & (part.state > 0))
-    # A zero is explained when the call is said to be free.
-    excused = (part.amount == BARE_ZERO) & calls.at((state >= CACHED) & (claimant == NOWHERE), calls.run)
-    fault = (
-        const(0)
-        if is_absent(part.amount)
-        else first(part.amount, heard & (part.amount < DISOWNED) & ~excused)
+def grouped_into_calls(spans: ir.Table) -> ir.Table:
+    """A call is an account with all inside it, or else one response. Wrappers that only repeat drop out."""
+    inside, outside = spans.filter(spans.account_key != 0), spans.filter(spans.account_key == 0)
+    shared = inside.filter(inside.response_key.isin(outside.response_key))
+    accounts = shared.group_by("response_key").aggregate(sharing_account=shared.account_key.min())
+    rows = looked_up(spans, accounts, "response_key")
+    rows = rows.filter((rows.account_key != 0) | rows.is_leaf | rows.counts_tokens | rows.counts_cost)
+    call_key = (rows.account_key != 0).ifelse(
+        rows.account_key, rows.sharing_account.fill_null(rows.response_key)
     )
-    counts_cost, counts_tokens = once_per_response(part.counts_cost), once_per_response(part.counts_tokens)
-    payer = calls.first(counts_cost & (part.amount >= 0))
-    spoiled = (claimant != NOWHERE) & (parts.at(part.amount, claimant) < 0)
+    return rows.select(
+        *(
+            "trace_key",
+            "trace_start_ns",
+            "trace_id",
+            "span_key",
+            "span_id",
+            "depth",
+            "start_ns",
+            "duration_ns",
+        ),
+        *("failed", "kind", "is_top", "provider", "model", "pricing_version", *TOKENS),
+        *("state", "states_amount", "amount", "cost_fault", "is_later_attempt", "retries"),
+        *("is_account", "is_leaf", "counts_tokens", "counts_cost"),
+        call_key=call_key,
+        response_key=ch.hash64(call_key, rows.response_key),
+        is_covered=(rows.covers_above != 0) | ((rows.with_amount_below > 0) & ~rows.is_account),
+    )
+
+
+def best_account_first(members: ir.Table) -> ir.Table:
+    """Accounts go first, then the outermost span, then the lowest id."""
+    order = [~members.is_account, members.depth, members.span_id, members.span_key]
+    return members.mutate(rank=ibis.row_number().over(group_by="call_key", order_by=order))
+
+
+def once_per_response(steps: Steps, members: ir.Table, counts: str) -> ir.Table:
+    """Of a call's inner spans with one response id, only the first counts."""
+    repeats = ranked_repeats(steps, steps.view(_inner_counted, members, counts), "response_key", _by_rank)
+    return steps.run(_without_repeats, members, repeats, counts) if steps.count(repeats) else members
+
+
+def _inner_counted(members: ir.Table, counts: str) -> ir.Table:
+    return members.filter(members[counts], ~members.is_account).select("span_key", "response_key", "rank")
+
+
+def _by_rank(members: ir.Table) -> list[ir.Value]:
+    return [members["rank"]]
+
+
+def _without_repeats(members: ir.Table, repeats: ir.Table, counts: str) -> ir.Table:
+    is_repeat = members.span_key.isin(repeats.filter(repeats.place > 0).span_key)
+    return members.mutate(**{counts: members[counts] & ~is_repeat})
+
+
+def merged(members: ir.Table) -> ir.Table:
+    """One row for each call: the account's word stands, and the spans inside it fill in what it lacks."""
+    rows, rank = members, members["rank"]
+
+    def first(name: str, where: ir.BooleanValue) -> ir.Value:
+        return ch.first_by(rows[name], rank, where)
+
+    def filled_in(name: str) -> ir.Value:
+        inner = rows[name].sum(where=rows.counts_tokens & ~rows.is_account)
+        return first(name, rows.counts_tokens & rows.is_account).fill_null(inner)
+
+    def first_rank(where: ir.BooleanValue) -> ir.Value:
+        return where.ifelse(rank, None).min()
+
+    pays, has_fault = rows.counts_cost & rows.amount.notnull(), ch.filled(rows.cost_fault)
     # An agent span that repeats its last call's response id must not time that call.
-    model_span = calls.first(has_role(part.role, "model", "embedding"))
-    main = calls.once(when(has_id | (model_span == NOWHERE), account, model_span))
-    tokens = {name: filled_in(getattr(part, name), counts_tokens) for name in TOKENS}
-    if not (is_absent(part.cache_read) and is_absent(part.cache_write)):
-        # One span can show cached tokens that another's input count plainly leaves out.
-        used, cached = (
-            tokens["input"],
-            fn("greatest", tokens["cache_read"], 0) + fn("greatest", tokens["cache_write"], 0),
-        )
-        tokens["input"] = when((used >= 0) & (cached > used), used + cached, used)
-    return calls, Fields(
+    may_time = rows.is_account | ch.is_in(rows.kind, _MODEL_KINDS)
+    return rows.group_by("call_key").aggregate(
+        span_key=ch.first_by(rows.span_key, may_time.ifelse(rank, rank + 2**32)),
+        has_billing_id=rows.is_account.any(),
+        has_leaf=rows.is_leaf.any(),
+        is_covered=(rows.is_covered & (rank == 0)).any(),
         **{
-            name: parts.at(getattr(part, name), main)
-            for name in ("span_id", "start", "duration", "failed", "role", "is_top")
+            name: first(name, ch.filled(rows[name]))
+            for name in ("provider", "model", "pricing_version", "state")
         },
-        **{
-            name: first(text := getattr(part, name), filled(text))
-            for name in ("model", "provider", "pricing_version")
-        },
-        **tokens,
-        has_id=has_id,
-        has_leaf=calls.first(part.is_leaf) != NOWHERE,
-        covered=parts.at(part.covered, account),
+        **{name: filled_in(name) for name in TOKENS},
+        is_later_attempt=rows.is_later_attempt.any(),
+        retries=first("retries", rows.retries > 0),
+        claim_rank=first_rank(rows.is_account & rows.states_amount),
+        state_rank=first_rank(ch.filled(rows.state)),
+        payer_rank=first_rank(pays),
+        fault_rank=first_rank(has_fault),
+        payer_span_id=first("span_id", pays),
+        first_amount=first("amount", pays),
+        summed_amount=rows.amount.sum(where=pays),
+        first_fault=first("cost_fault", has_fault),
+        fault_but_zero=first("cost_fault", has_fault & (rows.cost_fault != "unexplained_zero")),
+    )
+
+
+def with_cost_states(calls: ir.Table, members: ir.Table) -> ir.Table:
+    """The table under "Cost state", and the place and time of each call's own span."""
+    timers = members.select(
+        *("span_key", "trace_key", "trace_start_ns", "trace_id", "span_id", "start_ns", "duration_ns"),
+        *("failed", "kind", "is_top"),
+    )
+    rows = timers.inner_join(calls, "span_key")
+
+    # The first account that states an amount decides, even a broken one. What follows is of other amounts.
+    is_claimed = rows.claim_rank.notnull()
+    declared = (rows.state_rank > rows.claim_rank).ifelse("", rows.state)
+    is_free = ch.is_in(declared, FREE_STATES)
+    amount = ibis.cases(
+        (~is_claimed, rows.summed_amount), (rows.payer_rank == rows.claim_rank, rows.first_amount)
+    )
+    fault = ibis.cases(
+        (is_claimed, (rows.fault_rank == rows.claim_rank).ifelse(rows.first_fault, "")),
+        (is_free, rows.fault_but_zero),  # a zero is explained when the call is said to be free
+        else_=rows.first_fault,
+    )
+    is_paid = amount.notnull()
+    state = ibis.cases(
+        (is_paid & (declared != ""), declared),
+        (is_paid, is_claimed.ifelse("billed", "estimated")),
+        (is_free & (fault == ""), declared),
+        (rows.is_covered, "covered"),
+        else_="unknown",
+    )
+    cost = ch.is_in(state, ["unknown", "covered"]).ifelse(None, amount.fill_null(ch.money(0)))
+    # A chat call that lacks its output count would be priced too low.
+    is_whole = rows.output_tokens.notnull() | (rows.kind != "model")
+
+    # One span can show cached tokens that another's input count plainly leaves out.
+    cached = rows.cached_input_tokens.fill_null(0) + rows.cache_write_tokens.fill_null(0)
+    is_other_work = ch.is_in(rows.kind, _OTHER_WORK) & rows.input_tokens.isnull()
+    is_model_call = rows.has_billing_id | (rows.has_leaf & ~is_other_work)
+    # A whole request is not a model's time.
+    is_model_time = ch.is_in(rows.kind, _MODEL_KINDS) | (
+        ((rows.kind == "") | rows.has_billing_id) & ~rows.is_top
+    )
+    is_timed = is_model_call & is_model_time & is_possible(rows.duration_ns)
+    return rows.select(
+        *("trace_key", "trace_start_ns", "trace_id", "span_key", "span_id", "start_ns", "failed", "provider"),
+        *("pricing_version", "has_billing_id", "is_later_attempt", "retries", *TOKENS[1:]),
+        model=ch.valid_utf8(rows.model),
+        input_tokens=rows.input_tokens + (cached > rows.input_tokens).ifelse(cached, 0),
         state=state,
-        fault=fault,
-        repeat=first(part.repeat, part.repeat),
-        retries=first(part.retries, part.retries > 0),
-        amount=when(spoiled, NO_COST, filled_in(_dollars(part.amount), counts_cost)),
-        cost_span_id=parts.at(part.span_id, payer),
-        paid_by_id=parts.at(part.has_id, payer) & (payer != NOWHERE),
+        cost_usd=cost,
+        # A known zero goes with the billed part.
+        billed=(state == "billed")
+        | (ch.is_in(state, FREE_STATES) & (is_claimed | (cost == 0))).fill_null(False),
+        cost_span_id=(is_paid & (rows.payer_span_id != rows.span_id)).ifelse(rows.payer_span_id, ""),
+        cost_fault=(state == "unknown").ifelse(fault, ""),
+        needs_price=(state == "unknown") & (declared != "unknown") & (fault == "") & is_whole,
+        is_model_call=is_model_call,
+        duration_ns=is_timed.ifelse(rows.duration_ns, None),
     )
 
 
-def _dollars(units: Any) -> Any:
-    if is_absent(units):
-        return const(NO_COST)
-    return fn("toDecimal128", fn("reinterpret", units, "Decimal(18, 12)"), MONEY.scale, type=MONEY)
-
-
-def _price(calls: Items, call: Fields, prices: Prices | None) -> None:
-    """Settles each call's `state`, and adds its `cost` and whether that is `billed`."""
-    estimate = const(NO_COST)
-    if prices:
-        priced = prices.table.estimate(
-            prices.pairs,
-            provider=call.provider,
-            model=call.model,
-            at=fn("fromUnixTimestamp64Nano", call.start, "UTC", type=TIMESTAMP),
-            input_tokens=or_null(call.input),
-            cache_read_tokens=or_null(call.cache_read),
-            cache_write_tokens=or_null(call.cache_write),
-            output_tokens=or_null(call.output),
-            reasoning_tokens=or_null(call.reasoning),
-        )
-        # A chat call that lacks its output count would be priced too low.
-        whole = (call.output >= 0) | ~has_role(call.role, "model")
-        estimate = calls.once(when(whole, fn("ifNull", priced, NO_COST), NO_COST))
-    paid = call.amount >= 0
-    state = calls.once(when(
-        paid & (call.state > 0), call.state,
-        paid & call.paid_by_id, BILLED,
-        paid, ESTIMATED,
-        (call.state >= CACHED) & (call.fault == 0), call.state,
-        call.covered, COVERED,
-        (estimate >= 0) & (call.state != UNKNOWN) & (call.fault == 0), ESTIMATED,
-        UNKNOWN,
-    ))  # fmt: skip
-    unpaid = is_in(state, [UNKNOWN, COVERED])
-    call.cost = calls.once(when(unpaid, NO_COST, paid, call.amount, state == ESTIMATED, estimate, Decimal(0)))
-    # A known zero goes with the billed part.
-    call.billed = calls.once(
-        (state == BILLED) | (is_in(state, [CACHED, LOCAL]) & ((call.amount <= 0) | call.paid_by_id))
+def after_failures(calls: ir.Table) -> ir.Table:
+    """The calls that start after the call before them has failed, and whether they name another model."""
+    failed = calls.filter(calls.failed)
+    rows = calls.filter(calls.is_model_call, calls.trace_key.isin(failed.trace_key))
+    in_order = ibis.window(group_by="trace_key", order_by=[rows.start_ns, rows.span_id, rows.span_key])
+    rows = rows.mutate(
+        failed_at=rows.failed.ifelse(rows.start_ns + rows.duration_ns, None).lag().over(in_order),
+        model_before=rows.model.lag().over(in_order),
     )
-    call.state = state
+    rows = rows.filter(rows.duration_ns.notnull(), rows.start_ns >= rows.failed_at)
+    are_named = ch.filled(rows.model) & ch.filled(rows.model_before)
+    return rows.select("span_key", switched=are_named & (_undated(rows.model) != _undated(rows.model_before)))
 
 
-def _mark_retries(calls: Items, call: Fields) -> None:
-    """Adds `is_call` (a model call, not a wrapper or a paid tool), `timed`, `retry` and `fallback`."""
-    other_work = has_role(call.role, "retrieval", "tool", "queue") & (call.input < 0)
-    call.is_call = calls.once(call.has_id | (call.has_leaf & ~other_work))
-    is_model_time = has_role(call.role, "model", "embedding") | (
-        ((call.role == 0) | call.has_id) & ~call.is_top
-    )
-    call.timed = calls.once(call.is_call & valid_duration(call.duration) & is_model_time)
-
-    calls_before = item(fn("arrayCumSum", calls.array(call.is_call), type=arrays.POSITIONS)) - fn(
-        "toInt8", call.is_call, type="int8"
-    )
-    before = item(arrays.pick(calls.those(calls.position, call.is_call), calls.array(calls_before)))
-    failed_before = calls.at(call.failed & call.timed, before) & (before > 0)
-    follows_failure = calls.once(
-        call.timed & failed_before & (call.start >= calls.at(call.start + call.duration, before))
-    )
-    call.retry = calls.once(call.repeat | follows_failure)
-    last_model = calls.at(call.model, before)
-    named = follows_failure & filled(last_model) & filled(call.model)
-    call.fallback = named & (_undated(when(named, call.model, "")) != _undated(when(named, last_model, "")))
-
-
-def _undated(model: Any) -> Any:
+def _undated(model: ir.StringValue) -> ir.StringValue:
     """A failed call names the model that was asked for, and a good one often its dated release."""
-    return fn("replaceRegexpAll", model, r"^.*/|[-@](\d{4}-\d\d-\d\d|\d{3,8}|latest)$", "")
+    return model.re_replace(r"^.*/|[-@](\d{4}-\d\d-\d\d|\d{3,8}|latest)$", "")
+
+
+def with_retries(calls: ir.Table, followers: ir.Table) -> ir.Table:
+    rows = looked_up(calls, followers, "span_key")
+    retry = rows.is_later_attempt | rows.switched.notnull()
+    return rows.mutate(retry=retry, fallback=rows.switched.fill_null(False))

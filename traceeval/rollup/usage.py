@@ -1,89 +1,102 @@
-"""What one span says about a model call, in one form for every dialect."""
+"""What one call-like span says about tokens and money, in one form for every dialect."""
 
-from dataclasses import dataclass
-from decimal import Decimal
-
+import ibis
 import ibis.expr.types as ir
 
-from traceeval.clickhouse import TIMESTAMP, any_of, const, fn, when
-from traceeval.pricing import PriceTable
-from traceeval.schema.columns import COST_STATES
-from traceeval.schema.mapping import builtin
-from traceeval.schema.spans import SpanReader, filled, is_absent, lookup, lowered, parse_amount
+from traceeval.clickhouse import functions as ch
+from traceeval.schema.values import parse_amount, parse_cost_state, parse_count, text_of
+from traceeval.sources.fields import CALL_FIELDS
 
-# States are numbered so that a trace's is the lowest of its calls'. 0 is none declared.
-UNKNOWN, ESTIMATED, BILLED, CACHED, LOCAL, COVERED = range(1, 7)
-STATE_NAMES = [*COST_STATES, "covered"]
-TOKENS = ("input", "cache_read", "cache_write", "output", "reasoning")
-# Counts and amounts travel as plain integers, with negative codes for why there is none.
-NONE, DISOWNED, INVALID, BARE_ZERO, NO_RATE = -1, -2, -3, -4, -5
-CODE_FAULTS = {INVALID: "invalid_cost", BARE_ZERO: "unexplained_zero", NO_RATE: "no_exchange_rate"}
-# One span's amount is a 64-bit count of 1e-12 dollars.
-MAX_SPAN_USD = Decimal(1_000_000)
-
-
-@dataclass(frozen=True)
-class Prices:
-    """A pinned table, and the (provider, model) pairs that it may be asked about."""
-
-    table: PriceTable
-    pairs: list[tuple[str, str]]
+# The columns of a delivery that are read here.
+SPAN_FIELDS = (
+    *CALL_FIELDS,
+    "own_retry_count",
+    "billing_key",
+    "response_key",
+    "cache_hit",
+    "cached_beside_input",
+)
+MAX_SPAN_USD = 1_000_000
 
 
-def hashed(*values: ir.Value) -> ir.IntegerValue:
-    return fn("toInt64", fn("cityHash64", *values), type="int64")
+def call_spans(spans: ir.Table) -> ir.Table:
+    """The call-like spans, with their fields as numbers."""
+    rows = spans.filter(spans.call_like)
+
+    def column(name: str, absent: ir.Value) -> ir.Value:
+        return rows[name] if name in rows.columns else absent
+
+    def key(name: str) -> ir.IntegerValue:
+        own = column(name, ch.unsigned(0))
+        return (own != 0).ifelse(ch.hash64(rows.trace_key, name, own), 0)
+
+    state, cost = parse_cost_state(text_of(rows, "cost_state")), text_of(rows, "cost")
+    was_cached = column("cache_hit", ibis.literal(False)).fill_null(False)
+    currency = ch.trim_spaces(text_of(rows, "currency")).upper()
+    return rows.select(
+        *("trace_key", "trace_start_ns", "trace_id", "span_key", "span_id", "caller_key", "depth"),
+        *("start_ns", "duration_ns", "failed", "kind"),
+        is_top=rows.parent_key == 0,
+        billing_key=key("billing_key"),
+        response_key=key("response_key"),
+        **{name: text_of(rows, name) for name in ("provider", "model", "pricing_version")},
+        **{name: parse_count(text_of(rows, f"{name}_tokens")) for name in _COUNTS},
+        cached_beside_input=column("cached_beside_input", ibis.literal(False)),
+        state=((state == "") & was_cached).ifelse("cached", state),
+        states_amount=ch.filled(cost),
+        written_amount=parse_amount(cost),
+        currency=(currency == "USD").ifelse("", currency),
+        is_later_attempt=(parse_count(text_of(rows, "attempt")) > 1).fill_null(False),
+        retries=parse_count(text_of(rows, "own_retry_count")).fill_null(0),
+    )
 
 
-def id_number(text: ir.StringValue) -> ir.IntegerValue:
-    """A number that stands for an id within one trace; 0 for no id."""
-    return const(0) if is_absent(text) else when(filled(text), hashed(text), 0)
+_COUNTS = ("input", "cache_read", "cache_write", "output", "reasoning", "total")
 
 
-def declared_state(text: ir.StringValue) -> ir.IntegerValue:
-    """A word that is no state cannot vouch for an amount, so it means unknown."""
-    if is_absent(text):
-        return const(0)
-    return lookup(lowered(text), {"": 0} | {name: code for code, name in enumerate(COST_STATES, 1)}, UNKNOWN)
+def is_foreign(spans: ir.Table) -> ir.BooleanValue:
+    return ch.filled(spans.currency) & (spans.written_amount > 0).fill_null(False)
 
 
-def tokens(reader: SpanReader) -> dict[str, ir.Value]:
-    """Input with cached tokens inside it, and output with reasoning inside it."""
-    counts = {name: reader.count(f"{name}_tokens") for name in TOKENS}
-    total = reader.count("total_tokens")
-    used, cache_read, cache_write, made, reasoning = (fn("greatest", count, 0) for count in counts.values())
-    cached = cache_read + cache_write
-    unexplained = total - used - made
-    if not (is_absent(counts["cache_read"]) and is_absent(counts["cache_write"])):
-        rules = [reader.matches(rule) for rule in builtin()["cached_beside_input"]]
-        proven = [cached > used, unexplained == cached, unexplained == cached + reasoning]
-        beside = (
-            (cached > 0) & (counts["input"] >= 0) & any_of([*proven, *(r for r in rules if r is not None)])
-        )
-        counts["input"] = when(beside, used + cached, counts["input"])
-    if not is_absent(counts["reasoning"]):
-        proven = [reasoning > made, unexplained == reasoning, unexplained == cached + reasoning]
-        beside = (reasoning > 0) & (counts["output"] >= 0) & any_of(proven)
-        counts["output"] = when(beside, made + reasoning, counts["output"])
-    return counts
+def with_usage(spans: ir.Table) -> ir.Table:
+    """Tokens with their details inside them, and the amount if it can be used."""
+    dollars = (
+        spans.dollars if "dollars" in spans.columns else is_foreign(spans).ifelse(None, spans.written_amount)
+    )
+    fault = ibis.cases(
+        (~spans.states_amount, ""),
+        (spans.written_amount.isnull() | (dollars >= MAX_SPAN_USD), "invalid_cost"),
+        ((spans.written_amount == 0) & (spans.state == ""), "unexplained_zero"),
+        (dollars.isnull(), "no_exchange_rate"),
+        else_="",
+    )
+    amount = ((fault == "") & (spans.state != "unknown")).ifelse(dollars, None)
+    tokens = _tokens(spans)
+    # All zeros is what instrumentors write when a stream reported no usage.
+    has_tokens = (tokens["input_tokens"].fill_null(0) > 0) | (tokens["output_tokens"].fill_null(0) > 0)
+    rows = spans.mutate(
+        **tokens,
+        amount=amount,
+        cost_fault=fault,
+        # As counts, which can be summed over descendants.
+        spans=ch.unsigned(1),
+        with_tokens=has_tokens.ifelse(ch.unsigned(1), 0),
+        with_amount=amount.notnull().ifelse(ch.unsigned(1), 0),
+    )
+    return rows.drop(*_COUNTS, "cached_beside_input", "written_amount", "currency")
 
 
-def amount(reader: SpanReader, state: ir.IntegerValue, prices: Prices | None) -> ir.IntegerValue:
-    """A usable amount in units of 1e-12 dollars, or the code for what spoils it."""
-    text, currency = reader.text("cost"), reader.text("currency")
-    if is_absent(text):
-        return const(NONE)
-    written = dollars = parse_amount(text)
-    if not is_absent(currency):
-        code = when(filled(currency), fn("upper", fn("trimBoth", currency)), "USD")
-        at = fn("fromUnixTimestamp64Nano", reader.spans.start_ns, "UTC", type=TIMESTAMP)
-        dollars = prices.table.to_usd(written, code, at) if prices else when(code == "USD", written, None)
-    units = fn("reinterpretAsInt64", fn("assumeNotNull", dollars), type="int64")
-    return fn("assumeNotNull", when(
-        ~filled(text), NONE,
-        written.isnull() | (dollars >= const(MAX_SPAN_USD)), INVALID,
-        (written == 0) & (state == 0), BARE_ZERO,
-        dollars.isnull() & (written > 0), NO_RATE,
-        state == UNKNOWN, DISOWNED,
-        written == 0, 0,
-        units,
-    ))  # fmt: skip
+def _tokens(spans: ir.Table) -> dict[str, ir.IntegerValue]:
+    """A detail stands beside its count when it is the larger, or when the span's total adds up only so."""
+    used, read, written, made, reasoning = (spans[name].fill_null(0) for name in _COUNTS[:5])
+    cached, unexplained = read + written, spans.total.fill_null(-1) - used - made
+    both_beside = unexplained == cached + reasoning
+    cached_beside = spans.cached_beside_input | (cached > used) | (unexplained == cached) | both_beside
+    reasoning_beside = (reasoning > made) | (unexplained == reasoning) | both_beside
+    return {
+        "input_tokens": spans.input + cached_beside.ifelse(cached, 0),
+        "cached_input_tokens": spans.cache_read,
+        "cache_write_tokens": spans.cache_write,
+        "output_tokens": spans.output + reasoning_beside.ifelse(reasoning, 0),
+        "reasoning_tokens": spans.reasoning,
+    }

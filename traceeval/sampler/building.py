@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from traceeval.common.disk import write_text
+from traceeval.common.workspace import HERE
 from traceeval.display.results import mask_texts
 from traceeval.errors import TraceevalError
 from traceeval.sampler import scrubbing
-from traceeval.sampler.summaries import TABLE_SUFFIX
+from traceeval.sampler.contract import SamplerContract, find_sampler
 from traceeval.sampler.writing import Expanded, comment, to_text
+from traceeval.sources.otel.maps import SUMMARY_TABLE_SUFFIX
 from traceeval.tail_policy import rules
-from traceeval.tail_policy.contract import Measured, SamplerContract, find_sampler
+from traceeval.tail_policy.contract import Measured
 
 COLLECTOR_RELEASE = "v0.165.0"
 BUDGET_COMMENT = "budget_bytes_per_day: "
@@ -55,7 +57,7 @@ _EXPORTS: dict[str, tuple[str, list[dict[str, Any]]]] = {
         "clickhouse",
         [
             {**_CLICKHOUSE, "traces_table_name": "otel_traces"},
-            {**_CLICKHOUSE, "traces_table_name": f"otel_traces{TABLE_SUFFIX}"},
+            {**_CLICKHOUSE, "traces_table_name": f"otel_traces{SUMMARY_TABLE_SUFFIX}"},
             _CLICKHOUSE,
         ],
     ),
@@ -92,7 +94,7 @@ def build(
     *,
     export: str = "clickhouse",
     collectors: int = 1,
-    contracts: str | Path = "contracts",
+    contracts: str | Path = HERE.contracts,
 ) -> CollectorConfig:
     """The config for each of `collectors` sampling collectors. Several need `build_router` in front."""
     if not isinstance(contract, SamplerContract):

@@ -6,74 +6,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
 
-import ibis.expr.datatypes as dt
+import ibis
 import ibis.expr.types as ir
 
-from traceeval.clickhouse import agg, arrays, collect, const, fn, when
-from traceeval.clickhouse.layers import project
+from traceeval.clickhouse import functions as ch
 from traceeval.common.window import SECOND_NS
-from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.schema.spans import KeysInUse, filled, valid_duration
+from traceeval.schema.spans import SUMMARY_KEY, KeysInUse
+from traceeval.schema.values import is_possible
 from traceeval.tail_policy.config import Sampler
+from traceeval.tail_policy.drawing import is_drawn
 from traceeval.tail_policy.matching import FALSE, TRUE, Matcher, Test, both, either, negated
-from traceeval.tail_policy.policies import LIMITERS, Attribute, Latency, Policy, Probabilistic
+from traceeval.tail_policy.policies import LIMITERS, Attribute, Latency, Policy
 
 TOO_LARGE = "maximum_trace_size_bytes"
 # What ids, times and framing add to a span and to each attribute in OTLP protobuf.
 SPAN_OVERHEAD_BYTES, ATTRIBUTE_OVERHEAD_BYTES = 64, 8
 
 _NEVER = 2**63 - 1
-_FNV_START, _FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
-
-
-def hash_limit(percentage: float) -> int:
-    """The highest hash that is kept. Go's big.Float rounds the product to 64 bits before it is cut."""
-    product = (2**64 - 1) * Fraction(min(max(percentage / 100, 0), 1))
-    scale = 2 ** (64 - int(product).bit_length())
-    return min(round(product * scale) // scale, 2**64 - 1)
-
-
-def trace_hash(trace_id: ir.StringValue, salt: str = "") -> ir.IntegerValue:
-    """64-bit FNV-1a of the salt and the id's 16 bytes."""
-    start = _FNV_START
-    for byte in (salt or "default-hash-seed").encode():
-        start = (start ^ byte) * _FNV_PRIME % 2**64
-    hashed = fn("toUInt64", start, type=dt.uint64)
-    raw = fn("unhex", trace_id)
-    for offset in (1, 9):
-        half = fn("reinterpretAsUInt64", fn("substring", raw, offset, 8), type=dt.uint64)
-        for shift in range(0, 64, 8):
-            hashed = fn(
-                "multiply",
-                fn("bitXor", hashed, fn("bitAnd", fn("bitShiftRight", half, shift), 255)),
-                _FNV_PRIME,
-            )
-    return hashed
-
-
-def is_drawn(trace_id: ir.StringValue, rule: Probabilistic) -> Test:
-    limit = fn("toUInt64", hash_limit(rule.sampling_percentage), type=dt.uint64)
-    return trace_hash(trace_id, rule.hash_salt) <= limit
-
-
-def span_bytes(spans: ir.Table) -> ir.IntegerValue:
-    """About the size of a span in OTLP protobuf, leaving out its resource."""
-
-    def texts(array: ir.ArrayValue) -> ir.IntegerValue:
-        return arrays.total(arrays.size, array)
-
-    def bag(attributes: ir.MapValue) -> ir.IntegerValue:
-        keys, values = (fn(part, attributes, type="array<string>") for part in ("mapKeys", "mapValues"))
-        return texts(keys) + texts(values)
-
-    if "text_bytes" in spans.columns:
-        text = spans.text_bytes
-    else:
-        events = texts(spans.event_names) + arrays.total(bag, spans.event_attributes)
-        text = arrays.size(spans["name"]) + arrays.size(spans.status_message) + bag(spans.attributes) + events
-    return text + arrays.size(spans.attributes) * ATTRIBUTE_OVERHEAD_BYTES + SPAN_OVERHEAD_BYTES
 
 
 class Questions:
@@ -95,7 +45,7 @@ class Questions:
     def facts(self, spans: ir.Table, in_use: KeysInUse) -> ir.Table:
         """A span is taken to reach the collector when it ends."""
         matcher = Matcher(spans, in_use)
-        end = spans.start_ns + when(valid_duration(spans.duration_ns), spans.duration_ns, 0)
+        end = spans.start_ns + is_possible(spans.duration_ns).ifelse(spans.duration_ns, 0)
         tests = {
             name: matcher.test(policy) for name, policy in self.asked.items() if policy.type != "latency"
         }
@@ -104,50 +54,53 @@ class Questions:
             for name, policy in self.asked.items()
             if isinstance(policy.rule, Attribute)
         }
-        size = span_bytes(spans)
+        # About the size of a span in OTLP protobuf, leaving out its resource.
+        size = spans.text_bytes + ch.size(spans.attributes) * ATTRIBUTE_OVERHEAD_BYTES + SPAN_OVERHEAD_BYTES
         if SUMMARY_KEY in in_use.span:
-            size = when(fn("mapContains", spans.attributes, SUMMARY_KEY), 0, size)
-        copy_of = fn("cityHash64", spans.span_id, when(filled(spans.span_id), 0, end), type=dt.uint64)
-        each_span = {"end": end, "bytes": fn("toInt64", size), "key": copy_of}
+            size = ch.map_has(spans.attributes, SUMMARY_KEY).ifelse(0, size)
+        copy_of = ch.hash64(spans.span_id, ch.filled(spans.span_id).ifelse(0, end))
+        each_span = {"end": end, "bytes": ch.to_integer(size), "key": copy_of}
         each_span |= {"start": spans.start_ns} if len(tests) < len(self.asked) else {}
         # Each holds when the first span that answers yes arrived.
         times = {
-            name: when(test, end, _NEVER) for name, test in (tests | {"root": spans.parent_id == ""}).items()
+            name: test.ifelse(end, _NEVER) for name, test in (tests | {"root": spans.parent_id == ""}).items()
         }
-        rows = project(spans, trace_id=spans.trace_id, **each_span, **times, **mistyped)
+        rows = spans.select("trace_id", **each_span, **times, **mistyped)
         traces = rows.group_by("trace_id").aggregate(
             # Arrays of plain numbers are collected twice as fast as one of tuples.
-            **{f"all_{name}": collect(rows[name]) for name in each_span},
-            **{f"{name}_at": agg("min", rows[name]) for name in times},
-            **{f"any_{name}": agg("max", rows[name]) for name in mistyped},
+            **{f"all_{name}": rows[name].collect() for name in each_span},
+            **{f"{name}_at": rows[name].min() for name in times},
+            **{f"any_{name}": rows[name].any() for name in mistyped},
         )
         delivered = {name: traces[f"all_{name}"] for name in each_span}
         if SUMMARY_KEY in in_use.span:  # of a span and its summary, the span counts
             delivered = {
-                name: arrays.sort_by(lambda _, size: -size, values, traces.all_bytes)
+                name: ch.array_sort_by(lambda _, size: -size, values, traces.all_bytes)
                 for name, values in delivered.items()
             }
-        ends, sizes = (arrays.distinct_by(delivered[name], delivered["key"]) for name in ("end", "bytes"))
-        first, last = (fn(extreme, traces.all_end, type=dt.int64) for extreme in ("arrayMin", "arrayMax"))
+        copies = ch.occurrences(delivered["key"])
+        ends, sizes = (
+            ch.array_filter(lambda _, copy: copy == 1, delivered[name], copies) for name in ("end", "bytes")
+        )
+        first, last = ch.array_min(traces.all_end), ch.array_max(traces.all_end)
         decided = self._decided_at(first, traces.root_at)
-        late_sizes = arrays.where(lambda _, at: at > decided, sizes, ends)
+        late_sizes = ch.array_filter(lambda _, at: at > decided, sizes, ends)
         answers = {name: traces[f"any_{name}"] for name in mistyped}
         for name, policy in self.asked.items():
-            for column, until in ((name, const(_NEVER - 1)), (f"{name}_in_time", decided)):
+            for column, until in ((name, _NEVER - 1), (f"{name}_in_time", decided)):
                 answers[column] = (
                     traces[f"{name}_at"] <= until if name in tests else _is_slow(policy.rule, traces, until)
                 )
-        return project(
-            traces,
-            trace_id=traces.trace_id,
-            spans=arrays.size(ends),
-            bytes=fn("arraySum", sizes, type=dt.int64),
-            late_spans=arrays.size(late_sizes),
-            late_bytes=fn("arraySum", late_sizes, type=dt.int64),
+        return traces.select(
+            "trace_id",
+            spans=ch.size(ends),
+            bytes=ch.array_sum(sizes),
+            late_spans=ch.size(late_sizes),
+            late_bytes=ch.array_sum(late_sizes),
             arrived_ns=first,
             decided_ns=decided,
             arriving_ns=last - first,
-            after_root_ns=when(traces.root_at < _NEVER, last - traces.root_at, -1),
+            after_root_ns=(traces.root_at < _NEVER).ifelse(last - traces.root_at, -1),
             **answers,
         )
 
@@ -158,30 +111,26 @@ class Questions:
         if not settings.decision_wait_after_root_received:
             return decided
         after_root = settings.decision_wait_after_root_received // SECOND_NS * SECOND_NS
-        return fn("least", decided - after_root, root_at) + after_root
+        return ibis.least(decided - after_root, root_at) + after_root
 
 
 def _is_slow(rule: Latency, traces: ir.Table, until: ir.IntegerValue) -> Test:
     """The policy measures from the earliest start to the latest end, after each span that it looks at."""
-    spans = arrays.where(
-        lambda span: span.end <= until, arrays.zipped(end=traces.all_end, start=traces.all_start)
+    spans = ch.array_filter(
+        lambda span: span.end <= until, ch.array_zip(end=traces.all_end, start=traces.all_start)
     )
     if not rule.upper_threshold_ms:
-        extent = arrays.largest(lambda span: span.end, spans) + arrays.largest(
-            lambda span: -span.start, spans
-        )
-        return fn("intDiv", extent, 10**6) > rule.threshold_ms
-    spans = fn("arraySort", spans)
-    starts = arrays.field(spans, "start")
-    # A running sum of differences that stops at 0 is how far each start lies past the earliest so far.
-    past = fn("arrayCumSumNonNegative", fn("arrayDifference", starts))
-    return arrays.exists(
-        lambda end, start, lag: fn("intDiv", end - start + lag, 10**6).between(
+        extent = ch.array_max(ch.field(spans, "end")) - ch.array_min(ch.field(spans, "start"))
+        return extent // 10**6 > rule.threshold_ms
+    spans = spans.sort()
+    starts = ch.field(spans, "start")
+    return ch.array_exists(
+        lambda end, start, lag: ((end - start + lag) // 10**6).between(
             rule.threshold_ms + 1, rule.upper_threshold_ms
         ),
-        arrays.field(spans, "end"),
+        ch.field(spans, "end"),
         starts,
-        past,
+        ch.above_running_min(starts),
     )
 
 
@@ -224,7 +173,9 @@ class Judge:
         if not settings.sample_on_first_match:  # the credit goes to the policy that was surest to keep it
             keeping.sort(key=lambda policy: -chance(policy))
         self.kept = both(negated(vetoed), either(*self.votes.values()))
-        self.policy = when(vetoed, None, _first({policy.name: self.votes[policy.name] for policy in keeping}))
+        self.policy = vetoed.ifelse(
+            None, _first({policy.name: self.votes[policy.name] for policy in keeping})
+        )
         self.dropped_by = _first(vetoes)
 
     def _amount(self, unit: str) -> ir.IntegerValue:
@@ -287,6 +238,5 @@ def chance(policy: Policy) -> float:
 
 
 def _first(tests: dict[str, Test]) -> ir.StringValue:
-    nothing = fn("nullIf", "", "")
-    cases = [part for name, test in tests.items() if test is not FALSE for part in (test, name)]
-    return when(*cases, nothing) if cases else nothing
+    cases = [(test, name) for name, test in tests.items() if test is not FALSE]
+    return ibis.cases(*cases) if cases else ibis.null("string")

@@ -7,36 +7,35 @@ from typing import Any
 
 import ibis.expr.types as ir
 
-from traceeval.analyses import metrics
 from traceeval.analyses.metrics import COST, LATENCY
-from traceeval.analyses.quantiles import Group, Level, level_name, parse_level
-from traceeval.api.snapshot import Snapshot
-from traceeval.clickhouse import agg, fn, when
-from traceeval.clickhouse.engine import local
-from traceeval.clickhouse.layers import project
+from traceeval.analyses.population import Population
+from traceeval.analyses.quantiles import Group, Level, parse_level
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.embedded import local
 from traceeval.common import documents, versions
 from traceeval.common.window import DAY_NS, SECOND_NS, iso
+from traceeval.common.wording import listed
 from traceeval.doctor.sampling import looks_sampled
 from traceeval.errors import TraceevalError
+from traceeval.sampler.contract import SamplerContract
 from traceeval.sampler.running import no_traces, run, span_layout
 from traceeval.schema.mapping import Mapping, terms
 from traceeval.schema.spans import KeysInUse
-from traceeval.sources.base import whole
+from traceeval.snapshots.data import SnapshotData
 from traceeval.tail_policy import rules
-from traceeval.tail_policy.contract import Attributes, Errors, Measured, SamplerContract, parse_budget
+from traceeval.tail_policy.contract import Attributes, Errors, Measured, parse_budget
 from traceeval.tail_policy.matching import either, negated
 from traceeval.tail_policy.policies import read_policy
 
 SMALLEST_CONTROL = Decimal("0.01")
 _FIELDS = {LATENCY: "latency_ms_gte", COST: "cost_usd_gte"}
 _UNMEASURED = dict.fromkeys((name for name, field in Measured.model_fields.items() if field.is_required()), 0)
-_MAX_NAMED = 5
 # A mandatory share above this is worth a word: the sampler then saves little.
 _LARGE_SHARE = 0.25
 
 
 def derive(
-    snapshot: Snapshot,
+    snapshot: SnapshotData,
     name: str,
     *,
     latency: Level | None = "p99",
@@ -58,10 +57,10 @@ def derive(
     }
     mapping = snapshot.source.settings.mapping()
     with span_layout(snapshot) as layout:
-        attributes = _attributes(mapping, layout.keys_in_use(whole(snapshot.days)))
+        attributes = _attributes(mapping, layout.keys_in_use(snapshot.scan))
     notes = [finding] if (finding := looks_sampled(snapshot)) else []
     by = ["scenario", "route_class"] if by_route_class else ["scenario"]
-    population = snapshot.population()
+    population = Population.of(snapshot)
     groups = population.distributions(by, list(levels), sorted(set(levels.values())))
     for column in by:
         if not getattr(attributes, column) and any(group.keys[column] for group in groups):
@@ -163,14 +162,8 @@ def _attributes(mapping: Mapping, in_use: KeysInUse) -> Attributes:
 def _evidence(group: Group, levels: dict[str, Fraction]) -> Iterable[dict[str, Any]]:
     for metric, level in levels.items():
         found = group.metrics[metric]
-        if (quantile := found.quantiles[level]).value:  # a threshold of 0 would keep everything
-            yield group.keys | {
-                "metric": metric,
-                "value": quantile.value,
-                "quantile": level_name(level),
-                "interval": [quantile.low, quantile.high],
-                "n": found.n,
-            }
+        if found.quantiles[level].value:  # a threshold of 0 would keep everything
+            yield group.keys | {"metric": metric} | found.evidence(level)
 
 
 def _thresholds(entries: list[dict[str, Any]], by: list[str]) -> list[dict[str, Any]]:
@@ -182,9 +175,7 @@ def _thresholds(entries: list[dict[str, Any]], by: list[str]) -> list[dict[str, 
 
 
 def _names(entries: list[dict[str, Any]]) -> str:
-    names = list(dict.fromkeys(entry["scenario"] or "traces without a scenario" for entry in entries))
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more
+    return listed(dict.fromkeys(entry["scenario"] or "traces without a scenario" for entry in entries), 5)
 
 
 def _affordable(contract: SamplerContract) -> Decimal:
@@ -198,11 +189,11 @@ def _affordable(contract: SamplerContract) -> Decimal:
 class _Measurement:
     """The traffic under a draft's mandatory rules, weighted where the store is already sampled."""
 
-    def __init__(self, snapshot: Snapshot, draft: SamplerContract, by: list[str]) -> None:
+    def __init__(self, snapshot: SnapshotData, draft: SamplerContract, by: list[str]) -> None:
         rows, attributes = snapshot.rows, draft.attributes
         carried = {name: rows[name] for name in (*by, "completed", LATENCY)} | {
-            "weight": metrics.weight(rows, weighted=True),
-            "has_cost": fn("toBool", fn("ifNull", metrics.cost_usd(rows) > 0, False), type="boolean"),
+            "weight": rows.sample_weight.fill_null(1.0),
+            "has_cost": (rows.cost_usd > 0).fill_null(False),
         }
         totals = [
             f"{rules.is_root(attributes)} and Double({rules.attribute(key)}) > 0"
@@ -216,31 +207,29 @@ class _Measurement:
         mandatory = either(*(vote for name, vote in played.whole.votes.items() if name != rules.CONTROL))
         has_total = traces[played.questions.column(probe)]
 
-        def summed(value: Any, where: Any = None) -> ir.Value:
-            return agg("sum", traces.weight * value, type="float64", where=where)
+        def summed(value: Any) -> ir.Value:
+            return (traces.weight * value).sum()
 
         def per(nanoseconds: int, **aggregates: ir.Value) -> Any:
-            stretch = fn("intDiv", fn("toUnixTimestamp64Nano", traces.started_at), nanoseconds, type="int64")
+            stretch = ch.to_nanoseconds(traces.started_at) // nanoseconds
             return local().arrow(traces.group_by(stretch=stretch).aggregate(**aggregates)).to_pandas()
 
         days = per(
             DAY_NS,
             stored=traces.count(),
             traces=summed(1),
-            mandatory=summed(when(mandatory, 1, 0)),
-            mandatory_bytes=summed(when(mandatory, traces.bytes, 0)),
-            ordinary_bytes=summed(when(mandatory, 0, traces.bytes)),
-            latency=agg("max", fn("ifNull", traces[LATENCY], 0)),
-            arriving=agg("max", traces.arriving_ns),
-            after_root=agg("max", traces.after_root_ns),
-            remote=agg("count", type="int64", where=traces.completed & (traces.after_root_ns < 0)),
+            mandatory=summed(mandatory.ifelse(1, 0)),
+            mandatory_bytes=summed(mandatory.ifelse(traces.bytes, 0)),
+            ordinary_bytes=summed(mandatory.ifelse(0, traces.bytes)),
+            latency=traces[LATENCY].fill_null(0).max(),
+            arriving=traces.arriving_ns.max(),
+            after_root=traces.after_root_ns.max(),
+            remote=traces.count(where=traces.completed & (traces.after_root_ns < 0)),
         )
         if days.empty:
             raise no_traces(snapshot)
-        marks = project(
-            traces, **{c: traces[c] for c in by}, seen=has_total, unseen=traces.has_cost & negated(has_total)
-        )
-        counts = {name: agg("count", type="int64", where=marks[name]) for name in ("seen", "unseen")}
+        marks = traces.select(*by, seen=has_total, unseen=traces.has_cost & negated(has_total))
+        counts = {name: marks.count(where=marks[name]) for name in ("seen", "unseen")}
         self.totals = {
             tuple(row[column] for column in by): (row["seen"], row["unseen"])
             for row in local().rows(marks.group_by(by).aggregate(**counts))

@@ -7,32 +7,35 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+import ibis
 import ibis.expr.types as ir
 import pandas as pd
 
+from traceeval import charts
 from traceeval.analyses.listing import BATCH_ROWS
 from traceeval.analyses.metrics import cost_usd
 from traceeval.api.snapshot import Snapshot
-from traceeval.clickhouse import agg, fn, when
-from traceeval.clickhouse.engine import local
-from traceeval.clickhouse.layers import project
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.embedded import local
 from traceeval.common.documents import parse_yaml, read_yaml
-from traceeval.common.window import DAY_NS, SECOND_NS
+from traceeval.common.window import SECOND_NS
+from traceeval.common.workspace import HERE
 from traceeval.display.results import Result, mask_texts, write_rows
 from traceeval.sampler import building
 from traceeval.sampler.building import BUDGET_COMMENT, CollectorConfig
+from traceeval.sampler.charts import bytes_chart, traffic_chart
+from traceeval.sampler.contract import SamplerContract, find_sampler
 from traceeval.sampler.decisions import chance
 from traceeval.sampler.running import Run, no_traces, run
-from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.sources.base import Scan
+from traceeval.schema.spans import SUMMARY_KEY
 from traceeval.tail_policy.config import Sampler, read_sampler
-from traceeval.tail_policy.contract import SamplerContract, find_sampler, parse_budget
+from traceeval.tail_policy.contract import parse_budget
 from traceeval.tail_policy.matching import ATTRIBUTE_TYPES, both, negated
 from traceeval.tail_policy.ottl import COMPARISONS, Apply, Field, Literal, walk
 from traceeval.tail_policy.policies import Attribute
 
 if TYPE_CHECKING:
-    from traceeval.charts import Chart
+    pass
 
 DROPPED = "(dropped)"
 _AMOUNTS = ["traces", "spans", "bytes"]
@@ -51,7 +54,7 @@ def replay(
     *,
     budget: str | int | None = None,
     processor: str | None = None,
-    contracts: str | Path = "contracts",
+    contracts: str | Path = HERE.contracts,
 ) -> "Replay":
     """Run a collector config, or the one that a sampler contract builds, over the snapshot's traces."""
     sampler, own_budget = load_config(config, processor, contracts)
@@ -83,19 +86,17 @@ def load_config(
 
 def _kinds_of_trace(snapshot: Snapshot) -> dict[str, ir.Value]:
     rows = snapshot.rows
-    scenario = fn("ifNull", rows.scenario, "")
+    scenario = rows.scenario.fill_null("")
     metrics = {"slow": rows.end_to_end_latency_ms, "costly": cost_usd(rows)}
-    values = {name: fn("toFloat64", value, type="float64") for name, value in metrics.items()}
+    values = {name: ch.to_float(value) for name, value in metrics.items()}
     measured = rows.select(scenario=scenario, **values)
     tails = snapshot.engine.rows(
         measured.group_by("scenario").aggregate(**{name: measured[name].quantile(0.99) for name in values})
     )
 
     def in_tail(name: str) -> ir.Value:
-        bounds = {row["scenario"]: row[name] for row in tails if row[name]} or {"": float("inf")}
-        return values[name] >= fn(
-            "transform", scenario, list(bounds), list(bounds.values()), float("inf"), type="float64"
-        )
+        bounds = {row["scenario"]: row[name] for row in tails if row[name]}
+        return values[name] >= ch.lookup(scenario, bounds, float("inf"))
 
     kinds = {
         "failed": rows.outcome == "terminal_error",
@@ -103,7 +104,7 @@ def _kinds_of_trace(snapshot: Snapshot) -> dict[str, ir.Value]:
         **{name: in_tail(name) for name in values},
         "weighted": rows.sample_weight > 1,
     }
-    return {name: fn("toBool", fn("ifNull", test, False), type="boolean") for name, test in kinds.items()}
+    return {name: test.fill_null(False) for name, test in kinds.items()}
 
 
 class Replay(Result):
@@ -111,7 +112,7 @@ class Replay(Result):
 
     def __init__(self, snapshot: Snapshot, played: Run, budget: int | None) -> None:
         self._run = played
-        self._days = [Scan(day.start_ns, day.start_ns + DAY_NS) for day in snapshot.days]
+        self._ranges = snapshot.ranges
         self.budget = budget
         self._counts = self._count()
         if self._counts.empty:
@@ -131,23 +132,23 @@ class Replay(Result):
     def traces(self) -> ir.Table:
         """A lazy table with each trace's decision, given all of its spans."""
         traces, judge = self._run.traces, self._run.whole
-        return project(
-            traces,
-            trace_id=traces.trace_id,
-            kept=fn("toBool", judge.kept, type="boolean"),
+        return traces.select(
+            "trace_id",
+            kept=judge.kept,
             policy=judge.policy,
             dropped_by=judge.dropped_by,
-            lost_to_late_spans=fn("toBool", self._lost(), type="boolean"),
+            lost_to_late_spans=self._lost(),
             started_at=traces.started_at,
             spans=traces.spans,
             bytes=traces.bytes,
         )
 
     def write_traces(self, out: TextIO, notes: TextIO, form: str) -> None:
-        """Every trace's row, in order of start, fetched a day at a time."""
+        """Every trace's row, in order of start, fetched a batch at a time."""
         rows = self.traces
         ordered = (
-            rows.filter(day.covers(rows.started_at)).order_by("started_at", "trace_id") for day in self._days
+            rows.filter(starts.covers(rows.started_at)).order_by("started_at", "trace_id")
+            for starts in self._ranges
         )
         frames = (
             batch.to_pandas() for query in ordered for batch in local().arrow(query).to_batches(BATCH_ROWS)
@@ -197,16 +198,12 @@ class Replay(Result):
         rows.insert(3, "kept_percent", 100 * rows.kept / rows.traces.where(rows.traces > 0))
         return Result("What survives", rows)
 
-    def chart(self) -> "Chart":
+    def chart(self) -> "charts.Chart":
         """Kept against dropped traffic, day by day."""
-        from traceeval.sampler.charts import traffic_chart
-
         return traffic_chart(self.days.rows)
 
-    def bytes_chart(self) -> "Chart":
+    def bytes_chart(self) -> "charts.Chart":
         """Kept bytes by class, and by day against the budget."""
-        from traceeval.sampler.charts import bytes_chart
-
         classes = self.readable()
         return bytes_chart(classes[classes.policy != DROPPED], self.days.rows, self.budget)
 
@@ -237,21 +234,20 @@ class Replay(Result):
             },
             **{f"lost_{name}": both(lost, traces[name]) for name in _KINDS},
             **{f"vote_{number}": vote for number, vote in enumerate(judge.votes.values())},
-            "traces": 1,
+            "traces": ibis.literal(1),
             "spans": traces.spans,
             "bytes": traces.bytes,
             "late": traces.late_spans > 0,
             "lost": lost,
-            "lost_spans": when(lost, traces.spans, 0),
+            "lost_spans": lost.ifelse(traces.spans, 0),
         }
-        day = fn("toString", fn("toDate", traces.started_at), type="string")
-        rows = project(
-            traces,
+        day = ch.to_text(ch.utc_day(traces.started_at))
+        rows = traces.select(
             day=day,
-            policy=fn("ifNull", judge.policy, DROPPED),
+            policy=judge.policy.fill_null(DROPPED),
             **{f"_{name}": mark for name, mark in marks.items()},
         )
-        sums = {name: fn("toInt64", agg("sum", rows[f"_{name}"]), type="int64") for name in marks}
+        sums = {name: ch.to_integer(rows[f"_{name}"]).sum() for name in marks}
         counts = local().arrow(rows.group_by("day", "policy").aggregate(**sums)).to_pandas()
         return counts.assign(kept=counts.policy != DROPPED)
 
@@ -306,12 +302,10 @@ class Replay(Result):
             traces = self._run.traces
             # Traces that arrived earlier in the same stretch of one wait, and are undecided at its end.
             wait = max(settings.decision_wait, SECOND_NS)
-            stretch = fn("intDiv", traces.arrived_ns, wait)
+            stretch = traces.arrived_ns // wait
             waiting = traces.filter(traces.decided_ns >= (stretch + 1) * wait)
-            counted = waiting.group_by(stretch=fn("intDiv", waiting.arrived_ns, wait)).aggregate(
-                n=waiting.count()
-            )
-            (peak,) = local().rows(counted.aggregate(most=agg("max", counted.n)))
+            counted = waiting.group_by(stretch=waiting.arrived_ns // wait).aggregate(n=waiting.count())
+            (peak,) = local().rows(counted.aggregate(most=counted.n.max()))
             if peak["most"] > settings.num_traces:
                 yield (
                     f"Estimate: {peak['most']:,} traces wait at once, but `num_traces` is "

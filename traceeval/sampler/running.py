@@ -1,30 +1,29 @@
-"""Running a sampler over a snapshot's spans, a day at a time. Only one row per trace leaves the source."""
+"""Running a sampler over a snapshot's spans, a batch at a time. Only one row per trace leaves the source."""
 
 import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import ibis.expr.types as ir
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceeval.api.snapshot import Snapshot
-from traceeval.clickhouse import agg, fn, is_in, when
-from traceeval.clickhouse.engine import Engine, LimitError, local
-from traceeval.clickhouse.layers import project
-from traceeval.common import disk
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.embedded import local
+from traceeval.clickhouse.engine import lasts_as_long_as
+from traceeval.clickhouse.limits import within_limits
+from traceeval.clickhouse.steps import Steps, as_it_is
 from traceeval.common.progress import progress
-from traceeval.common.window import DAY_NS, SECOND_NS
+from traceeval.common.window import HOUR_NS, SECOND_NS
+from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
 from traceeval.sampler.decisions import Judge, Limit, Questions
-from traceeval.sampler.summaries import SUMMARY_KEY
-from traceeval.schema.spans import KeysInUse
-from traceeval.snapshots.refresh import MAX_SHARDS
-from traceeval.sources.base import Day, Scan, Slots, whole
-from traceeval.sources.span_layout import SpanLayout
+from traceeval.schema.spans import SUMMARY_KEY, KeysInUse
+from traceeval.snapshots.data import SnapshotData
+from traceeval.sources.base import SpanLayout
+from traceeval.sources.batches import STARTS, Batch, Scan
 from traceeval.tail_policy.config import Sampler
 from traceeval.tail_policy.matching import TRUE, Test, negated
 from traceeval.tail_policy.policies import Policy
@@ -45,34 +44,36 @@ class Run:
 
 
 def run(
-    snapshot: Snapshot, sampler: Sampler, columns: dict[str, ir.Value], extra: tuple[Policy, ...] = ()
+    snapshot: SnapshotData, sampler: Sampler, columns: dict[str, ir.Value], extra: tuple[Policy, ...] = ()
 ) -> Run:
     """`columns` are expressions over the snapshot's rows to carry along; `extra` policies are only asked."""
     questions = Questions(sampler, extra)
     keys = frozenset(
         field.key or "" for policy in (*sampler.policies, *extra) for field in policy.attributes()
     )
-    folder = tempfile.TemporaryDirectory(prefix="replay-", dir=disk.cache_folder())
+    folder = tempfile.TemporaryDirectory(prefix="replay-", dir=HERE.cache)
     files = _Files(Path(folder.name))
-    rows = snapshot.rows
-    roots = rows.select("trace_id", "started_at", **columns)
+    rows, steps = snapshot.rows, Steps(local())
+    roots = rows.filter(STARTS.holds(rows.trace_start_ns)).select("trace_id", "started_at", **columns)
     with span_layout(snapshot, keys) as layout:
-        in_use = layout.keys_in_use(whole(snapshot.days))
-        read, slots = in_use.within(keys | {SUMMARY_KEY}), Slots()
-        spans = layout.spans(slots.scan, read, content=True)  # content is only measured
-        spans = spans.filter(slots.in_shard(spans.trace_id))
-        facts = questions.facts(spans, read)
-        query = layout.engine.to_sql(facts)
-        paths = []
-        for day in progress(snapshot.days, "Replaying", "day"):
-            of_day = local().parquet(_facts_of(day, layout.engine, query, files), facts.schema(), "facts")
-            starting = roots.filter(Scan(day.start_ns, day.start_ns + DAY_NS).covers(roots.started_at))
-            if snapshot.engine is not local():
-                starting = local().parquet([files.write(snapshot.engine, starting)], roots.schema())
-            joined = of_day.inner_join(starting, "trace_id")
-            paths.append(files.write(local(), joined))
-    traces = local().parquet(paths, joined.schema(), "traces")
-    weakref.finalize(traces.op(), folder.cleanup)  # the files last as long as any table built on them
+        in_use = layout.keys_in_use(snapshot.scan)
+        read = in_use.within(keys | {SUMMARY_KEY})
+
+        def answer(batch: Batch) -> tuple[Path, ir.Table, ir.Table]:
+            with steps.batch(**batch.parameters):
+                spans = layout.spans(steps, read, sizes=True)
+                joined = steps.view(
+                    _joined, steps.run(questions.facts, spans, read), steps.run(as_it_is, roots)
+                )
+                local().write_parquet(joined, path := files.next())
+                return path, spans, joined
+
+        done = list(
+            within_limits(answer, progress(_whole_traces(snapshot), "Replaying", "batch"), Batch.halves)
+        )
+    _, spans, joined = done[0]
+    traces = local().parquet([path for path, *_ in done], joined.schema(), "traces")
+    lasts_as_long_as(traces, folder.cleanup)
     if SUMMARY_KEY in in_use.span:
         traces = _with_likely_sizes(traces)
     limits = _Limits(traces, files)
@@ -83,8 +84,8 @@ def run(
 
 
 @contextmanager
-def span_layout(snapshot: Snapshot, keys: frozenset[str] = frozenset()) -> Iterator[SpanLayout]:
-    if not snapshot.days:
+def span_layout(snapshot: SnapshotData, keys: frozenset[str] = frozenset()) -> Iterator[SpanLayout]:
+    if not snapshot.batches:
         raise no_traces(snapshot)
     with snapshot.source.open(keys) as layout:
         if not isinstance(layout, SpanLayout):
@@ -94,7 +95,7 @@ def span_layout(snapshot: Snapshot, keys: frozenset[str] = frozenset()) -> Itera
         yield layout
 
 
-def no_traces(snapshot: Snapshot) -> TraceevalError:
+def no_traces(snapshot: SnapshotData) -> TraceevalError:
     return TraceevalError(f"There are no traces from {snapshot.window}. Choose another window.")
 
 
@@ -107,35 +108,34 @@ class _Files:
         self.count += 1
         return self.folder / f"{self.count}.parquet"
 
-    def write(self, engine: Engine, query: ir.Table | str) -> Path:
-        path = self.next()
-        # They are read back at once, so the embedded engine need not pack them. A server gets no settings.
-        plain = {
-            "output_format_parquet_compression_method": "none",
-            "output_format_parquet_max_dictionary_size": 0,
-        }
-        path.write_bytes(
-            engine.raw(query, "Parquet", plain | {"output_format_parquet_write_bloom_filter": 0})
-        )
-        return path
+
+def _whole_traces(snapshot: SnapshotData) -> list[Batch]:
+    """The snapshot's batches, each scanning as far as the spans of its traces lie."""
+    spans = snapshot.span_rows
+    extents = spans.group_by(hour=spans.trace_start_ns // HOUR_NS * HOUR_NS).aggregate(
+        first=spans.start_ns.min(), last=spans.start_ns.max()
+    )
+    hours = snapshot.engine.rows(extents)
+
+    def widened(batch: Batch) -> Batch:
+        own = [row for row in hours if batch.starts.since_ns <= row["hour"] < batch.starts.until_ns]
+        since = min([batch.scan.since_ns, *(row["first"] for row in own)])
+        return replace(batch, scan=Scan(since, max([batch.scan.until_ns, *(row["last"] + 1 for row in own)])))
+
+    return list(map(widened, snapshot.batches))
 
 
-def _facts_of(day: Day, engine: Engine, query: str, files: _Files, shards: int = 1) -> list[Path]:
-    try:
-        return [files.write(engine, Slots.fill(query, day, shard, shards)) for shard in range(shards)]
-    except LimitError:
-        if shards >= MAX_SHARDS:
-            raise
-        return _facts_of(day, engine, query, files, 2 * shards)
+def _joined(facts: ir.Table, roots: ir.Table) -> ir.Table:
+    return facts.inner_join(roots, "trace_id")
 
 
 def _with_likely_sizes(traces: ir.Table) -> ir.Table:
     """A trace of which only summaries are left is given the mean size of a kept span, for each of its own."""
     is_kept = traces.bytes > 0
-    sums = traces.aggregate(**{name: agg("sum", traces[name], where=is_kept) for name in ("spans", "bytes")})
+    sums = traces.aggregate(**{name: traces[name].sum(where=is_kept) for name in ("spans", "bytes")})
     (kept,) = local().rows(sums)
     likely = traces.spans * (kept["bytes"] // max(1, kept["spans"]))
-    return traces.mutate(bytes=when(is_kept, traces.bytes, likely))
+    return traces.mutate(bytes=is_kept.ifelse(traces.bytes, likely))
 
 
 class _Limits:
@@ -153,9 +153,9 @@ class _Limits:
 
     def _play(self, limit: Limit, reached: Test) -> Test:
         traces = self.traces
-        second = fn("intDiv", traces.decided_ns, SECOND_NS)
-        id_hash = fn("cityHash64", traces.trace_id, type="uint64")
-        queue = project(traces, second=second, id=id_hash, cost=traces[limit.cost], reached=reached)
+        second = traces.decided_ns // SECOND_NS
+        id_hash = ch.hash64(traces.trace_id)
+        queue = traces.select(second=second, id=id_hash, cost=traces[limit.cost], reached=reached)
         waiting = local().arrow(queue.filter(queue.reached).order_by("second", "id"))
         room = limit.per_second if limit.burst is None else limit.burst
         left, last, refused = room, 0, []
@@ -173,4 +173,4 @@ class _Limits:
             return TRUE
         path = self.files.next()
         pq.write_table(pa.table({"id": pa.array(refused, pa.uint64())}), path)
-        return negated(is_in(id_hash, local().parquet([path], name="refused").id))
+        return negated(id_hash.isin(local().parquet([path], name="refused").id))

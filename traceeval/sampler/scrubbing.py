@@ -5,10 +5,10 @@ The collector has only regular expressions, so this is a coarse first net. Expor
 
 from typing import Any
 
-from traceeval.sampler.summaries import SUMMARY_KEY
+from traceeval.sampler.contract import SamplerContract
 from traceeval.sampler.writing import comment
 from traceeval.schema.mapping import Mapping
-from traceeval.tail_policy.contract import SamplerContract
+from traceeval.schema.spans import SUMMARY_KEY
 from traceeval.tail_policy.ottl import quote
 from traceeval.tail_policy.rules import is_root, keys_read, plain_keys
 

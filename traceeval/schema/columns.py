@@ -1,8 +1,14 @@
-"""The columns of a snapshot, where one row is one trace and NULL means not known."""
+"""The columns of a snapshot's three tables. NULL means not known."""
+
+from collections.abc import Iterable
 
 MONEY = "decimal(38, 12)"
 COST_STATES = ("unknown", "estimated", "billed", "cached", "local")  # a trace takes the first that a call has
+LATENCY = "end_to_end_latency_ms"
+COST = "cost_usd"
+KINDS = ("model", "embedding", "retrieval", "tool", "queue", "workflow")
 
+# One row per trace. Contracts test these columns, and a summary table may give them.
 ROOTS = {
     "trace_id": "!string",
     "started_at": "!timestamp('UTC', 6)",
@@ -45,24 +51,20 @@ ROOTS = {
     "sample_weight": "float64",
 }
 
-# One counted call. `state` is a cost state, or "covered" when another span's amount already includes it.
-CALL = {
-    "span_id": "!string",
-    "cost_span_id": "!string",  # the span whose amount was counted, when it is not `span_id`
-    "model": "!string",
-    "state": "!string",
-    "cost_usd": MONEY,
-    "billed": "!boolean",
-    "input_tokens": "int64",
-    "cached_input_tokens": "int64",
-    "output_tokens": "int64",
-    "reasoning_tokens": "int64",
-    "duration_ms": "int64",
-    "failed": "!boolean",
-    "retry": "!boolean",
-}
+# One row per distinct span.
+SPANS = (
+    *("trace_id", "span_id", "parent_span_id", "name", "service", "kind", "tool"),
+    *("started_at", "duration_ms", "failed", "depth"),
+)
 
-# What the roll-up noticed about a trace's instrumentation, as bits of `faults`.
+# One row per counted call. `state` is a cost state, or "covered" when another span's amount includes it.
+CALLS = (
+    *("trace_id", "span_id", "started_at", "provider", "model", "state", "cost_usd", "billed"),
+    *("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens"),
+    *("duration_ms", "failed", "retry", "is_model_call"),
+)
+
+# What the roll-up noticed about a trace's instrumentation. Each is a column of the kept roots.
 FAULTS = (
     "no_root",
     "several_roots",
@@ -75,25 +77,62 @@ FAULTS = (
     "invalid_cost",
     "no_exchange_rate",
     "root_total_disagrees",
-    "sampled_away",  # no fault of the instrumentation: a sampler left only the trace's summary
 )
 
-# Kept beside the roots for exports, breakdowns and `doctor`.
-DETAILS = {
+# Every kept row names its trace by a number, which joins quickly, and by its start, which places it in time.
+_OF_TRACE = {"trace_key": "!uint64", "trace_start_ns": "!int64"}
+
+# Kept beside the roots' public columns.
+DETAILS = _OF_TRACE | {
     "root_span_id": "string",
-    "calls": f"array<!struct<{', '.join(f'{name}: {dtype}' for name, dtype in CALL.items())}>>",
     "retry_latency_ms": "int64",
     "retry_cost_usd": MONEY,
+    "retry_billed_usd": MONEY,
+    "calls_billed_usd": MONEY,
+    "calls_estimated_usd": MONEY,
     "pricing_versions": "array<!string>",
-    "faults": "!uint16",
+    "sampled_away": "!boolean",  # a sampler left only the trace's summary
+    # What the spans say themselves. With the calls, it gives the roots again under other prices.
+    "only_root_kept": "!boolean",
+    "stated_total": "!string",
+    "stated_cost_state": "string",
+    "stated_retries": "int64",
+    "stated_fallback": "boolean",
+    **dict.fromkeys(FAULTS, "!boolean"),
 }
 
-ALL_COLUMNS = ROOTS | DETAILS
+# In these two, text that is not known is "".
+KEPT_SPANS = _OF_TRACE | {
+    **dict.fromkeys(("trace_id", "span_id", "parent_span_id", "name", "service", "kind", "tool"), "!string"),
+    "start_ns": "!int64",
+    "duration_ns": "!int64",
+    "failed": "!boolean",
+    "depth": "!int64",
+    "call_like": "!boolean",
+}
+TOKENS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
+KEPT_CALLS = _OF_TRACE | {
+    "span_key": "!uint64",
+    **dict.fromkeys(("trace_id", "span_id", "provider", "model", "pricing_version", "state"), "!string"),
+    "cost_span_id": "!string",  # the span whose amount was counted, when it is not `span_id`
+    "cost_fault": "!string",  # one of FAULTS, where it left the cost unknown
+    "cost_usd": MONEY,
+    **dict.fromkeys(TOKENS, "int64"),
+    "start_ns": "!int64",
+    "duration_ns": "int64",  # NULL when the span's time is not a model's
+    "retries": "!int64",
+    **dict.fromkeys(("billed", "failed", "retry", "fallback", "is_model_call", "has_billing_id"), "!boolean"),
+    "needs_price": "!boolean",
+}
+
+# Of every trace that a batch saw, its own or not: the starts of its first and last span.
+EXTENTS = _OF_TRACE | {"trace_id": "!string", "first_ns": "!int64", "last_ns": "!int64"}
 
 
-def fault_bit(name: str) -> int:
-    return 1 << FAULTS.index(name)
+def root_columns(labels: Iterable[str]) -> dict[str, str]:
+    """The public ones. `cost_usd` is the sum of the known parts."""
+    return ROOTS | dict.fromkeys(labels, "string") | {"cost_usd": MONEY}
 
 
-def snapshot_columns(labels: list[str]) -> dict[str, str]:
-    return ROOTS | dict.fromkeys(labels, "string") | DETAILS
+def kept_roots(labels: Iterable[str]) -> dict[str, str]:
+    return root_columns(labels) | DETAILS

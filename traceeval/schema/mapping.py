@@ -56,7 +56,7 @@ def terms(spec: str) -> list[Key]:
     return [Key.parse(term) for term in spec.split(" + ")]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mapping:
     fields: dict[str, list[str]] = field(default_factory=builtin_keys)
     kinds: dict[str, list[str]] = field(default_factory=lambda: builtin()["kinds"])

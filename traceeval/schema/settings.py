@@ -15,13 +15,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from traceeval.common import documents
 from traceeval.common.documents import Document, one_or_many
 from traceeval.common.window import parse_duration, parse_time
-from traceeval.schema.columns import ALL_COLUMNS, ROOTS
+from traceeval.common.workspace import HERE, Workspace
+from traceeval.schema.columns import ROOTS, kept_roots
 from traceeval.schema.mapping import CONTENT_FIELDS, Mapping, builtin, builtin_keys, terms
 
-FILE_NAME = "traceeval.yml"
 DEFAULT_MARGIN = timedelta(hours=1)
 MAX_MARGIN = timedelta(days=7)
 TABLE_FILE = re.compile(r"\.(parquet|csv|tsv)$", re.IGNORECASE)
+# Columns of answers and of an export's registry.
+RESERVED_NAMES = ("day", "metric", "n", "stratum", "sampled", "weight", "calls")
 SUMMARY_FIELDS = (
     *ROOTS,
     *(f"{name.removesuffix('_ms')}_s" for name in ROOTS if name.endswith("_ms")),
@@ -56,7 +58,7 @@ Kind = Literal["model", "embedding", "retrieval", "tool", "queue", "workflow"]
 class SamplerVersion(Document):
     version: str
     effective_from: Time
-    _contracts: Path = Path("contracts")
+    _contracts: Path = HERE.contracts
 
     @property
     def contracts(self) -> Path:
@@ -108,12 +110,12 @@ class Settings(Document):
     def _known_names(self) -> Self:
         _only_fields("attributes", self.attributes, builtin_keys())
         _only_fields("summary.columns", self.summary.columns, SUMMARY_FIELDS)
-        for name in self.labels.keys() & {*ALL_COLUMNS, "metric", "stratum", "sampled", "weight", "n"}:
-            raise ValueError(f"`labels.{name}` is already a column, choose another name")
+        if taken := self.labels.keys() & {*kept_roots([]), *RESERVED_NAMES}:
+            raise ValueError(f"`labels.{min(taken)}` is already a column, choose another name")
         fields = self.mapping().fields
         content = {key.name for name in CONTENT_FIELDS for spec in fields[name] for key in terms(spec)}
-        for name in content & self.mapping().value_keys():
-            raise ValueError(f"`{name}` holds content, which a snapshot must not; map another attribute")
+        if both := content & self.mapping().value_keys():
+            raise ValueError(f"`{min(both)}` holds content, which a snapshot must not; map another attribute")
         return self
 
     def mapping(self) -> Mapping:
@@ -145,12 +147,12 @@ class Settings(Document):
 
 def load_settings(path: str | Path | None = None) -> Settings:
     """The given file, else `traceeval.yml` in the working folder, else the defaults."""
-    if path is None and not Path(FILE_NAME).exists():
+    if path is None and not HERE.settings.exists():
         return Settings()
-    file = Path(path or FILE_NAME)
+    file = Path(path or HERE.settings)
     settings = documents.load(Settings, file)
     for sampler in settings.samplers:
-        sampler._contracts = file.absolute().with_name("contracts")
+        sampler._contracts = Workspace(file.absolute().parent).contracts
     if TABLE_FILE.search(payloads := settings.summary.payloads or ""):
         beside = str(file.absolute().parent / Path(payloads).expanduser())
         return settings.model_copy(

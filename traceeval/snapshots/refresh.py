@@ -1,52 +1,72 @@
-"""Bringing a window's rolled-up days up to date, reusing each day that is known to be unchanged."""
+"""Bringing a window up to date, reusing each hour that is known to be unchanged."""
 
 import hashlib
 import secrets
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
 
+import ibis
 import ibis.expr.types as ir
+import msgspec
 
 import traceeval
-from traceeval.analyses import metrics
-from traceeval.clickhouse import agg, fn, is_in, struct, table_expression, when
-from traceeval.clickhouse.engine import LimitError
+from traceeval.clickhouse import functions as ch
 from traceeval.common.documents import content_sha256
 from traceeval.common.progress import progress
-from traceeval.common.window import DAY_NS, HOUR_NS, from_nanoseconds, nanoseconds
+from traceeval.common.window import HOUR_NS, nanoseconds
 from traceeval.pricing import PriceTable
-from traceeval.schema.columns import fault_bit
+from traceeval.schema.spans import KeysInUse
 from traceeval.snapshots.cache import prune
-from traceeval.snapshots.stores import Store
-from traceeval.sources.base import Day, Layout, Part, Scan, Slots
-from traceeval.tail_policy.weights import Samplers
+from traceeval.snapshots.facts import Facts, facts_of
+from traceeval.snapshots.hours import Planner, fingerprints
+from traceeval.snapshots.stores import Schema, Store
+from traceeval.snapshots.stretches import Builder, Stretch, intact, price_key, schemas
+from traceeval.snapshots.torn import outreaching_traces, torn_traces
+from traceeval.sources.base import Layout, SpanLayout
+from traceeval.sources.batches import Batch, Scan, by_id
+from traceeval.sources.stored import Part
 
-MAX_SHARDS = 64
-BATCH_SPANS = 1_000_000
-BATCH_DAYS = 31
-PATCH_NS = 4 * HOUR_NS
-
-
-class Facts(NamedTuple):
-    """What holds for all the kept days, so that questions need not read columns that cannot matter."""
-
-    weighted: bool
-    environments: int
-    partial_costs: bool
-    largest_cost_usd: float
+# Every stretch slows each question a little. Past this many more than it needs, a window is rolled up afresh.
+SPARE_STRETCHES = 12
 
 
-@dataclass(frozen=True)
-class Refreshed:
-    days: list[Day]
-    parts: list[str]
+class Use(msgspec.Struct):
+    """A stretch, and the starts for which a window relies on it."""
+
+    stretch: Stretch
+    runs: list[Scan]
+    is_whole: bool
+
+
+class Kept(msgspec.Struct):
+    """Where the rows of a window of whole days are."""
+
+    window: Scan
+    uses: list[Use]
+    reread: Stretch | None
+    """The traces that were read by id. Their rows take the place of those in `uses`."""
+    batches: list[Batch]
+    """For those who read the source again."""
     notes: list[str]
-    facts: Facts
+    facts: Facts = msgspec.field(default_factory=Facts)
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        return [use.stretch for use in self.uses] + ([self.reread] if self.reread else [])
+
+    def table(self, store: Store, kind: str, all_schemas: Mapping[str, Schema]) -> ir.Table:
+        def read(stretches: Sequence[Stretch], runs: Sequence[Scan] = (), of: str = kind) -> ir.Table:
+            rows = store.read([name for stretch in stretches for name in stretch.tables(of)], all_schemas[of])
+            return rows.filter(ch.any_of(run.holds(rows.trace_start_ns) for run in runs)) if runs else rows
+
+        whole = read([use.stretch for use in self.uses if use.is_whole])
+        rows = ibis.union(whole, *(read([use.stretch], use.runs) for use in self.uses if not use.is_whole))
+        if self.reread:
+            rows = rows.filter(~rows.trace_key.isin(read([self.reread], of="extents").trace_key))
+            rows = rows.union(read([self.reread], [self.window]))
+        return rows
 
 
 @cache
@@ -59,205 +79,130 @@ def rules_digest() -> str:
     return digest.hexdigest()
 
 
-def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, store: Store) -> Refreshed:
+def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, store: Store) -> Kept:
+    """`name` is the source's, and the window is of whole days."""
     settings = layout.settings
     # Read before the rows: a span that arrives meanwhile then makes the next snapshot look again.
-    source_parts = layout.parts()
-    if source_parts is None:
-        source_parts = [Part(secrets.token_hex())]
+    parts = layout.parts() or [Part(secrets.token_hex())]
     rules = [
-        *(rules_digest(), name, settings.mapping_sha256, settings.scratch, nanoseconds(settings.span_margin)),
-        *(prices and prices.sha256, Samplers(settings).digest),
+        rules_digest(),
+        name,
+        settings.mapping_sha256,
+        settings.scratch,
+        nanoseconds(settings.span_margin),
     ]
-    whole_days = (window.since_ns // DAY_NS, -(-window.until_ns // DAY_NS))
-    key = content_sha256([rules, whole_days, source_parts])
-    if record := store.recall(key):
-        return Refreshed(
-            [Day(*day) for day in record["days"]], record["parts"], record["notes"], Facts(*record["facts"])
+    if isinstance(layout, SpanLayout):
+        rules.append(layout.samplers.digest)
+    else:
+        prices = None  # a summary's tokens are not priced
+    key = content_sha256([rules, window, parts, price_key(prices)])
+    kept = next(store.recall(key, Kept), None)
+    is_kept = kept and len(intact(store, kept.stretches)) == len(kept.stretches)
+    if not (kept and is_kept):
+        kept = _Refresh(Builder(layout, store, prices, content_sha256(rules)[:16]), window, parts).run()
+        kept.facts = facts_of(kept.table(store, "roots", schemas(settings)))
+        store.remember(key, kept)
+    for record in (key, *(stretch.record for stretch in kept.stretches)):
+        store.touch(record)
+    if not is_kept:
+        prune()
+    return kept
+
+
+class _Refresh:
+    def __init__(self, builder: Builder, window: Scan, parts: list[Part]) -> None:
+        self.builder, self.layout, self.store = builder, builder.layout, builder.store
+        self.window = window
+        self.parts = parts
+        self.on_disk = list(self.store.recall(f"{builder.prefix}*.*", Stretch))
+
+    def run(self) -> Kept:
+        layout, window = self.layout, self.window
+        counts = layout.hours(window.widened(layout.reach_ns))
+        hours = sorted(hour for hour in counts if window.since_ns <= hour < window.until_ns)
+        planner = Planner(counts, layout.reach_ns, self.store.batch_spans)
+        batches = list(planner.batches(hours))
+        marks = fingerprints(hours, self.parts, layout.reach_ns)
+
+        chosen = self._reusable(marks)
+        if len({stretch.record for stretch in chosen.values()}) > len(batches) + SPARE_STRETCHES:
+            chosen = {}
+        chosen = self._repriced(chosen)
+        if stale := [hour for hour in hours if hour not in chosen]:
+            keys = self._keys(Scan(stale[0], stale[-1] + HOUR_NS).widened(layout.reach_ns))
+            for shards in progress(list(planner.batches(stale)), "Rolling up", "batch"):
+                for stretch in self.builder.build(shards, keys, marks):
+                    chosen |= dict.fromkeys(stretch.fingerprints, stretch)
+        uses = _uses(hours, chosen)
+        every_batch = [batch for shards in batches for batch in shards]
+        return Kept(window, uses, self._reread(uses), every_batch, layout.left_out(window))
+
+    def _reusable(self, marks: Mapping[int, str]) -> dict[int, Stretch]:
+        """For each hour that is kept as it stands, the best stretch: under these prices, and long."""
+        prices = price_key(self.builder.prices)
+        fitting = (each for each in self.on_disk if not each.fingerprints.items().isdisjoint(marks.items()))
+        ranked = sorted(
+            intact(self.store, fitting), key=lambda each: (each.prices == prices, len(each.fingerprints))
         )
-
-    days = layout.days(window)
-    kept = _Days(layout, store, rules, source_parts).brought_up_to_date(days, prices)
-    parts = _one_row_per_trace(store, {day: kept[day] for day in days})
-    notes = layout.left_out(Scan(*(bound * DAY_NS for bound in whole_days)))
-    facts = _facts(store.table(parts))
-    store.remember(key, {"days": days, "parts": parts, "notes": notes, "facts": facts})
-    prune()
-    return Refreshed(days, parts, notes, facts)
-
-
-def _facts(rows: ir.Table) -> Facts:
-    amounts = [fn("ifNull", amount, Decimal(0)) for amount in (metrics.cost_usd(rows), rows.total_cost_usd)]
-    query = rows.aggregate(
-        weighted=agg("max", fn("ifNull", rows.sample_weight > 1, False)),
-        environments=agg("uniqExact", fn("ifNull", rows.environment, ""), type="int64"),
-        partial_costs=agg("max", metrics.is_partial(rows)),
-        largest_cost_usd=fn("toFloat64", agg("max", fn("greatest", *amounts)), type="float64"),
-    )
-    return Facts(**rows.get_backend().rows(query)[0])
-
-
-def _label(day: Day) -> str:
-    return from_nanoseconds(day.start_ns).date().isoformat()
-
-
-class _Days:
-    """The kept days of one source under one set of rules."""
-
-    def __init__(self, layout: Layout, store: Store, rules: list[Any], source_parts: list[Part]) -> None:
-        self.layout = layout
-        self.store = store
-        self.rules = rules
-        self.source_parts = source_parts
-        self.shards = 1
-
-    def brought_up_to_date(self, days: list[Day], prices: PriceTable | None) -> dict[Day, list[str]]:
-        records = {day: self.store.recall(self._key(day)) for day in days}
-        kept = {
-            day: record["parts"]
-            for day, record in records.items()
-            if record and record["from"] == self._names(day)
+        return {
+            hour: stretch
+            for stretch in ranked
+            for hour, mark in stretch.fingerprints.items()
+            if marks.get(hour) == mark
         }
-        stale = [day for day in days if day not in kept]
-        if not stale:
-            return kept
-        batches = self._batches(stale)
-        slots = Slots(several_days=len(batches) < len(stale))
-        query = self.layout.engine.to_sql(self.layout.roots(stale, slots, prices))
-        for batch in progress(batches, "Rolling up", "day"):
-            # Only a query for one day gives a row for every trace that it reads, which patching relies on.
-            patched = slots.days is None and self._patched(query, batch[0], records[batch[0]])
-            for day, parts in [(batch[0], patched)] if patched else self._rolled_up(query, batch):
-                kept[day] = parts
-                self.store.remember(self._key(day), {"parts": parts, "from": self._names(day)})
-        return kept
 
-    def _key(self, day: Day) -> str:
-        return content_sha256([self.rules, day])
+    def _repriced(self, chosen: dict[int, Stretch]) -> dict[int, Stretch]:
+        distinct = {stretch.record: stretch for stretch in chosen.values()}
+        repriced = {
+            record: self.builder.repriced(distinct[record])
+            for record in progress(distinct, "Pricing", "batch")
+        }
+        return {hour: repriced[stretch.record] for hour, stretch in chosen.items()}
 
-    def _read_by(self, day: Day) -> list[Part]:
-        return [
-            part
-            for part in self.source_parts
-            if part.first_ns < day.until_ns and part.last_ns >= day.since_ns
+    def _keys(self, scan: Scan) -> KeysInUse:
+        return self.layout.mapped_keys(scan) if isinstance(self.layout, SpanLayout) else KeysInUse()
+
+    def _reread(self, uses: list[Use]) -> Stretch | None:
+        layout = self.layout
+        if not (uses and layout.reach_ns and isinstance(layout, SpanLayout)):
+            return None
+        extents = self.builder.schemas["extents"]
+        runs = [
+            (run, self.store.read(use.stretch.tables("extents"), extents)) for use in uses for run in use.runs
         ]
-
-    def _names(self, day: Day) -> list[str]:
-        return sorted(part.name for part in self._read_by(day))
-
-    def _batches(self, days: list[Day]) -> list[list[Day]]:
-        """Small days go together, as planning the query takes longer than running it on one of them."""
-        batches: list[list[Day]] = []
-        spans = BATCH_SPANS
-        for day in days:
-            size = self.layout.span_counts.get(day.start_ns, BATCH_SPANS)
-            # A gap between the days would be scanned too, so it must be empty.
-            skipped = batches and any(
-                batches[-1][-1].start_ns < at < day.start_ns for at in self.layout.span_counts
-            )
-            if spans + size > BATCH_SPANS or skipped or len(batches[-1]) == BATCH_DAYS:
-                batches.append([])
-                spans = 0
-            batches[-1].append(day)
-            spans += size
-        return batches
-
-    def _rolled_up(self, query: str, batch: list[Day]) -> Iterator[tuple[Day, list[str]]]:
-        if len(batch) > 1:
-            with (
-                suppress(LimitError),
-                self.store.temporary(self.layout.engine, Slots.fill(query, batch)) as rows,
-            ):
-                yield from [
-                    (day, [self.store.write(_label(day), self.store.engine, _of_day(rows, day))])
-                    for day in batch
-                ]
-                return
-        for day in batch:
-            yield day, self._in_shards(query, day)
-
-    def _in_shards(self, query: str, day: Day) -> list[str]:
-        """The day in one part, or split by trace id into as many as the engine's limits ask for."""
-        engine = self.layout.engine
-        while True:
-            shards = (f"({Slots.fill(query, day, n, self.shards)})" for n in range(self.shards))
-            try:
-                tables = (table_expression(shard, self.store.schema, engine) for shard in shards)
-                return [self.store.write(_label(day), engine, _of_day(rows, day)) for rows in tables]
-            except LimitError:
-                if self.shards >= MAX_SHARDS:
-                    raise
-                self.shards *= 2
-
-    def _patched(self, query: str, day: Day, record: dict[str, Any] | None) -> list[str] | None:
-        """When spans were only added, in a short stretch, only that stretch's traces are rolled up again.
-
-        So a new day does not cost the day before it too, whose last traces reach into it.
-        """
-        if not record or not set(record["from"]) < set(self._names(day)):
+        outreaching = outreaching_traces(layout, self.window)
+        torn = torn_traces(runs, self.window, layout.reach_ns)
+        batches = by_id(outreaching) + by_id(
+            {key: scan for key, scan in torn.items() if key not in outreaching}
+        )
+        if not batches:
             return None
-        added = [part for part in self._read_by(day) if part.name not in record["from"]]
-        since = max(day.since_ns, min(part.first_ns for part in added))
-        until = min(day.until_ns, max(part.last_ns for part in added) + 1)
-        ids = self.layout.trace_ids(Scan(since, until)) if until - since <= PATCH_NS else None
-        if ids is None:
-            return None
-        engine = self.layout.engine
-        with (
-            suppress(LimitError),
-            self.store.temporary(engine, Slots.fill(query, day, ids=engine.to_sql(ids))) as again,
-        ):
-            before = self.store.table(record["parts"])
-            rows = before.filter(~is_in(before.trace_id, again.trace_id)).union(_of_day(again, day))
-            return [self.store.write(_label(day), self.store.engine, rows)]
-        return None
+        scan = Scan(min(each.scan.since_ns for each in batches), max(each.scan.until_ns for each in batches))
+        near = [
+            part for part in self.parts if part.first_ns < scan.until_ns and part.last_ns >= scan.since_ns
+        ]
+        marks = {0: content_sha256([[[each.scan, each.trace_ids] for each in batches], near])}
+        if found := self._repriced(self._reusable(marks)):
+            return found[0]
+        (stretch,) = self.builder.build(batches, self._keys(scan), marks)
+        return stretch
 
 
-def _of_day(rows: ir.Table, day: Day) -> ir.Table:
-    return rows.filter(Scan(day.start_ns, day.start_ns + DAY_NS).covers(rows.started_at))
+def _uses(hours: list[int], chosen: Mapping[int, Stretch]) -> list[Use]:
+    """Hours that follow one another, in the window and in their stretch, make one run."""
+    stretches = {stretch.record: stretch for stretch in chosen.values()}
+    places = {
+        record: {hour: n for n, hour in enumerate(sorted(each.fingerprints))}
+        for record, each in stretches.items()
+    }
+    uses = {record: Use(stretch, [], is_whole=False) for record, stretch in stretches.items()}
 
+    def run_of(numbered: tuple[int, int]) -> tuple[str, int]:
+        record = chosen[numbered[1]].record
+        return record, places[record][numbered[1]] - numbered[0]
 
-def _one_row_per_trace(store: Store, days: dict[Day, list[str]]) -> list[str]:
-    """Spans far from their root can make a second row on another day. The first completed row stays."""
-    parts = [part for day_parts in days.values() for part in day_parts]
-    if len(days) < 2:
-        return parts
-    rows = store.table(parts)
-    hashes = rows.group_by(key=_id_hash(rows)).aggregate(rows=rows.count())
-    repeated = hashes.filter(hashes.rows > 1)
-    if not store.engine.rows(repeated.limit(1)):
-        return parts
-
-    suspects = rows.filter(is_in(_id_hash(rows), repeated.key))
-    traces = suspects.group_by("trace_id").aggregate(
-        rows=suspects.count(),
-        started_at=agg(
-            "argMin", suspects.started_at, struct(open=~suspects.completed, at=suspects.started_at)
-        ),
-    )
-    traces = traces.filter(traces.rows > 1)
-    winners = traces.select(row=_row_key(traces))
-    day_starts = suspects.select(
-        day=fn("intDiv", fn("toUnixTimestamp64Nano", suspects.started_at), DAY_NS, type="int64")
-    )
-    touched = {row["day"] * DAY_NS for row in store.engine.rows(day_starts.distinct())}
-
-    def mended(part: str) -> Any:
-        table = store.table([part])
-        table = table.filter(~is_in(table.trace_id, traces.trace_id) | is_in(_row_key(table), winners.row))
-        mark = when(is_in(table.trace_id, traces.trace_id), fault_bit("spans_out_of_reach"), 0)
-        return table.mutate(faults=fn("bitOr", table.faults, mark))
-
-    return [
-        store.write(_label(day), store.engine, mended(part)) if day.start_ns in touched else part
-        for day, day_parts in days.items()
-        for part in day_parts
-    ]
-
-
-def _id_hash(rows: ir.Table) -> ir.IntegerValue:
-    return fn("cityHash64", rows.trace_id, type="uint64")
-
-
-def _row_key(rows: ir.Table) -> ir.StringValue:
-    return fn("concat", rows.trace_id, " ", fn("toString", rows.started_at))
+    for (record, _), numbered in groupby(enumerate(hours), run_of):
+        run = [hour for _, hour in numbered]
+        uses[record].runs.append(Scan(run[0], run[-1] + HOUR_NS))
+        uses[record].is_whole = len(run) == len(places[record])
+    return list(uses.values())

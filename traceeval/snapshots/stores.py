@@ -1,157 +1,174 @@
-"""Where rolled-up days are kept: Parquet in the local cache, or tables in a scratch database."""
+"""Where rolled-up tables are kept: as Parquet in the local cache, or in a scratch database."""
 
-import json
 import os
-import secrets
-import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import ibis.expr.types as ir
+import msgspec
 
-from traceeval.clickhouse import identifier, quote, table_expression
-from traceeval.clickhouse.engine import Engine, Query, local
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.embedded import STEP_SETTINGS, local
+from traceeval.clickhouse.engine import Engine
 from traceeval.clickhouse.server import Server
+from traceeval.clickhouse.sql import default_of, identifier, quote, structure
+from traceeval.clickhouse.steps import TABLE_PREFIX, Steps
 from traceeval.common import disk
+from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
-from traceeval.schema.columns import snapshot_columns
 from traceeval.sources.base import Layout
 
-SCRATCH_PREFIX = "traceeval_roots_"
+Record = TypeVar("Record", bound=msgspec.Struct)
+Schema = Mapping[str, str]
 
 
 class Store(ABC):
-    """Immutable parts, each the result of one query. A small local record says which belong together."""
+    """Tables that never change once written. Small local records say which belong together."""
 
     engine: Engine
+    batch_spans: int
+    """How many spans are rolled up at once."""
 
-    def __init__(self, schema: dict[str, str]) -> None:
-        self.schema = schema
-        self.folder = disk.cache_folder() / "snapshots"
-
-    @abstractmethod
-    def write(self, label: str, engine: Engine, query: Query) -> str:
-        """Run the query and keep its rows; returns the part's name."""
+    def __init__(self) -> None:
+        self.folder = HERE.cache / "snapshots"
 
     @abstractmethod
-    def intact(self, parts: Sequence[str]) -> bool: ...
+    def steps(self) -> Steps: ...
 
     @abstractmethod
-    def table(self, parts: Sequence[str]) -> ir.Table: ...
+    def _write(self, name: str, sql: str, schema: Schema, steps: Steps) -> None: ...
 
     @abstractmethod
-    def remove(self, part: str) -> None: ...
+    def read(self, names: Sequence[str], schema: Schema) -> ir.Table: ...
 
-    @contextmanager
-    def temporary(self, engine: Engine, query: Query) -> Iterator[ir.Table]:
-        part = self.write("temporary", engine, query)
-        try:
-            yield self.table([part])
-        finally:
-            self.remove(part)
+    @abstractmethod
+    def receipts(self, names: Sequence[str]) -> dict[str, str]:
+        """For each table that is there, a text that changes if the table is damaged."""
 
-    def remember(self, key: str, record: dict[str, Any]) -> None:
-        disk.write_text(self.folder / f"{key}.json", json.dumps(record))
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
 
-    def recall(self, key: str) -> dict[str, Any] | None:
-        """The record under the key, if it and all its `parts` are whole."""
-        path = self.folder / f"{key}.json"
-        try:
-            record = json.loads(path.read_bytes())
-            if not self.intact(record["parts"]):
-                return None
-            os.utime(path)
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        return record
+    def write(self, name: str, rows: ir.Table, schema: Schema, steps: Steps) -> str:
+        """Keep these columns of a step's result."""
+        self._write(name, steps.compiled(_typed, rows, tuple(schema.items())).sql, schema, steps)
+        return name
+
+    def remember(self, name: str, record: msgspec.Struct) -> None:
+        disk.write_text(self.folder / f"{name}.json", msgspec.json.encode(record).decode())
+
+    def recall(self, pattern: str, kind: type[Record]) -> Iterator[Record]:
+        """The records whose names match, but for damaged ones."""
+        for path in sorted(self.folder.glob(f"{pattern}.json")):
+            try:
+                yield msgspec.json.decode(path.read_bytes(), type=kind)
+            except (OSError, ValueError):
+                continue
+
+    def touch(self, name: str) -> None:
+        """Pruning goes by a record's last use."""
+        with suppress(FileNotFoundError):
+            os.utime(self.folder / f"{name}.json")
+
+
+def _typed(rows: ir.Table, schema: tuple[tuple[str, str], ...]) -> ir.Table:
+    # Text is left as it is: a cast would copy it, and undo a dictionary encoding.
+    return rows.select(
+        [
+            rows[name] if dtype.endswith("string") else ch.cast(rows[name], dtype).name(name)
+            for name, dtype in schema
+        ]
+    )
 
 
 class ParquetStore(Store):
     engine = local()
+    batch_spans = 1_500_000
 
-    def write(self, label: str, engine: Engine, query: Query) -> str:
-        # Small blocks stay in the processor's cache through a roll-up's many steps. A server is sent none.
-        rows = engine.raw(query, "Parquet", {"max_block_size": 4096})
-        name = f"{label}-{secrets.token_hex(6)}-{zlib.crc32(rows):08x}.parquet"
-        with disk.replacing(self.folder / name) as partial:
-            partial.write_bytes(rows)
-        return name
+    def steps(self) -> Steps:
+        return Steps(self.engine)
 
-    def intact(self, parts: Sequence[str]) -> bool:
-        for name in parts:
-            if not name.endswith(f"-{_checksum(self.folder / name):08x}.parquet"):
-                return False
-            os.utime(self.folder / name)  # pruning goes by last use
-        return True
+    def _write(self, name: str, sql: str, schema: Schema, steps: Steps) -> None:
+        with disk.replacing(self.folder / f"{name}.parquet") as partial:
+            local().write_parquet(sql, partial, steps.parameters)
 
-    def table(self, parts: Sequence[str]) -> ir.Table:
-        return local().parquet([self.folder / name for name in parts], self.schema, "roots")
+    def read(self, names: Sequence[str], schema: Schema) -> ir.Table:
+        return local().parquet([self.folder / f"{name}.parquet" for name in names], schema)
 
-    def remove(self, part: str) -> None:
-        (self.folder / part).unlink()
+    def receipts(self, names: Sequence[str]) -> dict[str, str]:
+        # Damage that leaves these as they were is caught by the checksum of each page that is read.
+        paths = {name: self.folder / f"{name}.parquet" for name in names}
+        found = {name: path.stat() for name, path in paths.items() if path.exists()}
+        return {name: f"{status.st_size} {status.st_mtime_ns}" for name, status in found.items()}
+
+    def remove(self, name: str) -> None:
+        (self.folder / f"{name}.parquet").unlink(missing_ok=True)
 
 
 class ScratchStore(Store):
-    def __init__(self, schema: dict[str, str], engine: Engine, database: str) -> None:
-        super().__init__(schema)
-        self.engine = engine
+    batch_spans = 20_000_000  # a batch that meets the account's memory limit is split
+
+    def __init__(self, server: Server, database: str) -> None:
+        super().__init__()
+        self.engine = server
         self.database = database
+        server.use_settings(STEP_SETTINGS)
 
-    def write(self, label: str, engine: Engine, query: Query) -> str:
-        name = f"{SCRATCH_PREFIX}{label.replace('-', '')}_{secrets.token_hex(6)}"
-        engine.command(
-            f"CREATE OR REPLACE TABLE {identifier(self.database)}.{name} ENGINE = MergeTree ORDER BY tuple() "
-            f"AS {engine.to_sql(query)}"
-        )
-        return name
+    def steps(self) -> Steps:
+        return Steps(self.engine, self.database)
 
-    def intact(self, parts: Sequence[str]) -> bool:
-        present = self.engine.rows(f"SELECT name FROM system.tables WHERE database = {quote(self.database)}")
-        return set(parts) <= {row["name"] for row in present}
+    def _table(self, name: str) -> str:
+        return TABLE_PREFIX + name.replace(".", "_")
 
-    def table(self, parts: Sequence[str]) -> ir.Table:
-        if not parts:
-            return local().parquet([], self.schema, "roots")
+    def _path(self, name: str) -> str:
+        return f"{identifier(self.database)}.{self._table(name)}"
+
+    def _write(self, name: str, sql: str, schema: Schema, steps: Steps) -> None:
+        definition = f"({structure(schema)}) ENGINE = MergeTree ORDER BY tuple() AS {sql}"
+        self.engine.command(f"CREATE OR REPLACE TABLE {self._path(name)} {definition}", steps.parameters)
+
+    def read(self, names: Sequence[str], schema: Schema) -> ir.Table:
         # Named one by one, so that a dropped table is an error and not fewer rows.
-        selects = " UNION ALL ".join(f"SELECT * FROM {identifier(self.database)}.{name}" for name in parts)
-        return table_expression(f"({selects})", self.schema, self.engine, "roots")
+        selects = " UNION ALL ".join(f"SELECT * FROM {self._path(name)}" for name in names)
+        nothing = ", ".join(f"{default_of(dtype)} AS {identifier(name)}" for name, dtype in schema.items())
+        return self.engine.table_at(f"({selects or f'SELECT {nothing} WHERE 0'})", schema)
 
-    def remove(self, part: str) -> None:
-        self.engine.command(f"DROP TABLE IF EXISTS {identifier(self.database)}.{part}")
+    def _tables(self, test: str = "true") -> dict[str, int]:
+        query = (
+            f"SELECT name, total_rows FROM system.tables WHERE database = {quote(self.database)} AND {test}"
+        )
+        return {row["name"]: row["total_rows"] for row in self.engine.rows(query)}
+
+    def receipts(self, names: Sequence[str]) -> dict[str, str]:
+        rows = self._tables()
+        return {name: str(rows[self._table(name)]) for name in names if self._table(name) in rows}
+
+    def remove(self, name: str) -> None:
+        self.engine.command(f"DROP TABLE IF EXISTS {self._path(name)}")
+
+    def prune(self, older_than: timedelta) -> int:
+        """Drop the tables that were made longer ago than this, by anyone."""
+        old = self._tables(
+            f"match(name, '^{TABLE_PREFIX}(step_|roots_|[0-9a-f]{{32}}_)[a-z0-9_]+$') "
+            f"AND metadata_modification_time <= now() - {int(older_than.total_seconds())}"
+        )
+        for table in old:
+            self.remove(table.removeprefix(TABLE_PREFIX))
+        return len(old)
 
 
 def store_for(layout: Layout) -> Store:
-    settings = layout.settings
-    schema = snapshot_columns(list(settings.labels))
-    if not settings.scratch:
-        return ParquetStore(schema)
+    if not layout.settings.scratch:
+        return ParquetStore()
     if not isinstance(layout.engine, Server):
         raise TraceevalError("`scratch` in traceeval.yml needs a server as the source. Remove it.")
-    return ScratchStore(schema, layout.engine, settings.scratch)
+    return ScratchStore(layout.engine, layout.settings.scratch)
 
 
 def prune_scratch(layout: Layout, older_than: timedelta) -> int:
-    """Drop the snapshot tables that were made longer ago than this, by anyone."""
     store = store_for(layout)
     if not isinstance(store, ScratchStore):
         raise TraceevalError("traceeval.yml names no `scratch` database, so there is none to prune.")
-    old = store.engine.rows(
-        f"SELECT name FROM system.tables WHERE database = {quote(store.database)} "
-        f"AND match(name, '^{SCRATCH_PREFIX}[a-z0-9_]+$') "
-        f"AND metadata_modification_time <= now() - {int(older_than.total_seconds())}"
-    )
-    for row in old:
-        store.remove(row["name"])
-    return len(old)
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
+    return store.prune(older_than)

@@ -1,205 +1,151 @@
 """What the rest of the package needs from a source, whatever its layout."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import ibis.expr.types as ir
+import pyarrow as pa
 
-from traceeval.clickhouse import fn, identifier, quote, sql, table_expression
-from traceeval.clickhouse.engine import Engine, QueryError
-from traceeval.errors import TraceevalError
-from traceeval.pricing import PriceTable
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.engine import Engine
+from traceeval.clickhouse.steps import Steps
+from traceeval.common.window import HOUR_NS, SECOND_NS, nanoseconds
 from traceeval.schema.settings import Settings
+from traceeval.schema.spans import KeysInUse, Span
+from traceeval.schema.values import is_possible
+from traceeval.sources import fields
+from traceeval.sources.batches import Batch, Scan
+from traceeval.sources.stored import Part
+from traceeval.tail_policy.weights import Samplers
 
-EARLIEST_NS, LATEST_NS = -(2**61), 7 * 10**18
-FIRST_KEY_NS, LAST_KEY_NS = 10**14, 42 * 10**17  # 2 January 1970 and 2103
-_DAYS = "array<struct<start_ns: int64, since_ns: int64, until_ns: int64>>"
-
-
-class Part(NamedTuple):
-    """A piece of a source whose name changes whenever its rows do, and the times that it covers."""
-
-    name: str
-    first_ns: int = EARLIEST_NS
-    last_ns: int = LATEST_NS
-
-
-class Scan(NamedTuple):
-    """A half-open range of span starts. Either end may be a slot that is filled in later."""
-
-    since_ns: int | ir.IntegerValue = EARLIEST_NS
-    until_ns: int | ir.IntegerValue = LATEST_NS
-
-    def covers(self, time: ir.TimestampValue) -> ir.BooleanValue:
-        # Servers up to 25.8 at least skip every part when a bound overflows the Date or DateTime of the
-        # table's keys. So an end that far out is left open.
-        first, last = (fn("toInt64", bound, type="int64") for bound in self)
-        keyed = (fn("least", fn("greatest", bound, FIRST_KEY_NS), LAST_KEY_NS) for bound in (first, last))
-        since, until = (fn("fromUnixTimestamp64Nano", bound, "UTC", type=time.type()) for bound in keyed)
-        return ((first < FIRST_KEY_NS) | (time >= since)) & ((last > LAST_KEY_NS) | (time < until))
-
-
-class Day(NamedTuple):
-    """A UTC day, and the range in which the spans of its traces lie."""
-
-    start_ns: int
-    since_ns: int
-    until_ns: int
-
-    @property
-    def scan(self) -> Scan:
-        return Scan(self.since_ns, self.until_ns)
+# Every batch allows for spans up to this long. The few traces with a longer one at its edge are read by id.
+ORDINARY_SPAN_NS = 120 * SECOND_NS
+ROWS_PER_BATCH = 256
+CONTENT_COLUMNS = (
+    *("trace_id", "span_id", "parent_id", "name", "status", "status_message", "start_ns", "duration_ns"),
+    *("attributes", "event_names", "event_attributes"),
+)
 
 
 @dataclass
-class Span:
-    """One span with its content, unmasked."""
+class Delivered:
+    """What a source holds of one trace, unmasked."""
 
-    span_id: str
-    parent_id: str
-    name: str
-    status: str
-    status_message: str
-    start_ns: int
-    duration_ns: int
-    role: str  # one of spans.ROLES
-    call_like: bool
-    attributes: dict[str, str]
-    events: list[tuple[str, dict[str, str]]] = field(default_factory=list)
-
-
-class Slots:
-    """What is left open in a query, so that it is compiled once and run for each day and shard.
-
-    A query with `several_days` takes a run of days at once, and still treats each as if it came alone.
-    """
-
-    def __init__(self, several_days: bool = False) -> None:
-        self.since, self.until, self.day, self.shard, self.shards = (
-            sql(_mark(name), "int64") for name in ("since", "until", "day", "shard", "shards")
-        )
-        self.scan = Scan(self.since, self.until)
-        self.days = sql(_mark("days"), _DAYS) if several_days else None
-
-    def in_shard(self, trace_id: ir.StringValue) -> ir.BooleanValue:
-        shard = fn("modulo", fn("cityHash64", trace_id), self.shards, type="int64")
-        chosen = fn(_mark("membership"), trace_id, sql(_mark("ids"), "null"), type="boolean")
-        return chosen & ((self.shards == 1) | (shard == self.shard))
-
-    @staticmethod
-    def fill(
-        query: str, day: Day | list[Day], shard: int = 0, shards: int = 1, ids: str | None = None
-    ) -> str:
-        """`ids` is a query for the only trace ids to read."""
-        days = day if isinstance(day, list) else [day]
-        values = {
-            "since": whole(days).since_ns,
-            "until": whole(days).until_ns,
-            "day": days[0].start_ns,
-            "days": f"CAST({[tuple(each) for each in days]}, 'Array(Tuple(Int64, Int64, Int64))')",
-            "shard": shard,
-            "shards": shards,
-            "membership": "globalIn" if ids else "notEquals",
-            "ids": f"({ids})" if ids else "''",
-        }
-        for name, value in values.items():
-            query = query.replace(_mark(name), str(value))
-        return query
-
-
-def _mark(name: str) -> str:
-    # No literal can hold one: `quote` writes a NUL as an escape.
-    return f"\0{name}\0"
-
-
-def whole(days: Sequence[Day]) -> Scan:
-    return Scan(min(day.since_ns for day in days), max(day.until_ns for day in days))
+    trace_id: str
+    spans: list[Span] = field(default_factory=list)
+    root_attributes: dict[str, str] = field(default_factory=dict)
+    """Said of the trace as a whole. The root's own attributes go before them."""
 
 
 class Layout(ABC):
     """A source as it stands at one moment."""
 
-    def __init__(self, engine: Engine, settings: Settings, parts: Callable[[], list[Part] | None]) -> None:
+    reach_ns = 0
+    """How far past its own hours a batch must scan to see its traces whole."""
+    ids_per_read: int | None = 500
+    """How many traces' content is fetched at once; None for all."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine = engine
         self.settings = settings
         self.mapping = settings.mapping()
-        # None when changes cannot be seen from metadata, so that nothing may be reused.
-        self.parts = parts
         self.notes: list[str] = []
-        self.span_counts: dict[int, int] = {}
-        """By the start of each day, once `days` has counted them."""
 
     @abstractmethod
-    def days(self, window: Scan) -> list[Day]:
-        """The days of the window on which a trace may start."""
-
-    @abstractmethod
-    def roots(self, days: Sequence[Day], slots: Slots, prices: PriceTable | None) -> ir.Table:
-        """The snapshot columns of the traces in the slots' scan and shard. It will run for these days."""
-
-    @abstractmethod
-    def content(self, wanted: dict[Day, list[str]]) -> Iterator[tuple[str, list[Span]]]:
-        """The spans of each wanted trace id that is still there, in any order."""
-
-    def trace_ids(self, scan: Scan) -> ir.Table | None:
-        """The id of each span's trace; None for a layout without spans."""
-        return None
-
-    def left_out(self, window: Scan) -> list[str]:
-        """Notes that count the rows which belong to no trace."""
-        return []
-
-
-@dataclass(frozen=True)
-class StoredTable:
-    """A table of a ClickHouse database."""
-
-    engine: Engine
-    database: str
-    name: str
-
-    def beside(self, name: str) -> "StoredTable":
-        return StoredTable(self.engine, self.database, name)
-
-    @property
-    def path(self) -> str:
-        return f"{identifier(self.database)}.{identifier(self.name)}"
-
-    def columns(self) -> dict[str, str]:
-        """ClickHouse's type of each column; none if there is no such table."""
-        try:
-            return {row["name"]: row["type"] for row in self.engine.rows(f"DESCRIBE TABLE {self.path}")}
-        except QueryError as error:
-            if error.name == "UNKNOWN_TABLE":
-                return {}
-            if error.name == "UNKNOWN_DATABASE":
-                message = f"{self.engine.label} has no database {self.database!r}. Check the source's URL."
-                raise TraceevalError(message) from None
-            raise
-
-    def rows(self, schema: dict[str, str]) -> ir.Table:
-        return table_expression(self.path, schema, self.engine, self.name)
-
     def parts(self) -> list[Part] | None:
-        """Known only for the MergeTree family, where any insert, merge, update or delete renames a part."""
-        query = f"""
-            SELECT concat(name, ' ', hash_of_all_files, ' ', toString(rows)) AS part,
-                toInt64(min_time) AS first, toInt64(max_time) AS last
-            FROM system.parts
-            WHERE active AND database = {quote(self.database)} AND table = {quote(self.name)}
-            ORDER BY part"""
-        try:
-            found = self.engine.rows(query)
-        except QueryError as error:
-            if error.name == "ACCESS_DENIED":
-                return None
-            raise
-        # Times are whole seconds, and zero when the partition key has no time column.
-        return [
-            Part(f"{self.path} {row['part']}", row["first"] * 10**9, (row["last"] + 1) * 10**9)
-            if 0 < row["first"] <= row["last"]
-            else Part(f"{self.path} {row['part']}")
-            for row in found
-        ] or None
+        """None when changes cannot be seen from metadata, so that nothing may be reused."""
+
+    @abstractmethod
+    def hours(self, scan: Scan) -> dict[int, int]:
+        """The start of each hour in which a row starts, and how many do."""
+
+    @abstractmethod
+    def content(self, batch: Batch) -> Iterator[Delivered]:
+        """Each of the batch's traces that is still there, in any order."""
+
+    @abstractmethod
+    def left_out(self, scan: Scan) -> list[str]:
+        """Notes that count the rows which belong to no trace."""
+
+
+class SpanLayout(Layout):
+    """A layout with a row for each span."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        super().__init__(engine, settings)
+        self.samplers = Samplers(settings)
+        self.reach_ns = nanoseconds(settings.span_margin) + ORDINARY_SPAN_NS
+
+    @abstractmethod
+    def keys_in_use(self, scan: Scan) -> KeysInUse: ...
+
+    @abstractmethod
+    def times(self, scan: Scan, trace_ids: tuple[str, ...] | None = None) -> ir.Table:
+        """`trace_id`, `start_ns` and `duration_ns` of the spans, as cheaply as the layout allows."""
+
+    @abstractmethod
+    def spans(
+        self, steps: Steps, keys: KeysInUse, trace_ids: tuple[str, ...] | None = None, sizes: bool = False
+    ) -> ir.Table:
+        """The current batch as the common span table, with at least these keys.
+
+        `sizes` adds `text_bytes`, the length of all a span's text.
+        """
+
+    def mapped_keys(self, scan: Scan) -> KeysInUse:
+        wanted = self.mapping.value_keys() | self.mapping.input_keys() | self.samplers.keys
+        return self.keys_in_use(scan).within(wanted)
+
+    def deliveries(self, spans: ir.Table, keys: KeysInUse) -> ir.Table:
+        spans = spans.filter(ch.filled(spans.trace_id))
+        return fields.deliveries(spans, keys, self.mapping, **self.samplers.marks(spans, keys))
+
+    def hours(self, scan: Scan) -> dict[int, int]:
+        times = self.times(scan)
+        counts = times.group_by(hour=times.start_ns // HOUR_NS).aggregate(spans=times.count())
+        return {row["hour"] * HOUR_NS: row["spans"] for row in self.engine.rows(counts)}
+
+    def long_spans(self, scan: Scan) -> ir.Table:
+        """`trace_id`, `start_ns` and `end_ns` of the spans that a batch does not allow for."""
+        times = self.times(scan)
+        long = times.filter(times.duration_ns > ORDINARY_SPAN_NS, is_possible(times.duration_ns))
+        return long.select("trace_id", "start_ns", end_ns=long.start_ns + long.duration_ns)
+
+    def left_out(self, scan: Scan) -> list[str]:
+        spans = self.times(scan, ("",))
+        count = self.engine.rows(spans.aggregate(spans=spans.count()))[0]["spans"]
+        return [f"Spans left out because they have no trace id: {count:,}."] if count else []
+
+
+def valid_text(value: ir.Value) -> ir.Value:
+    """ClickHouse stores any bytes as text, such as a prompt that was cut inside a character."""
+    dtype = value.type()
+    if dtype.is_array():
+        return ch.array_map(valid_text, value)
+    if dtype.is_map():
+        return ch.map_from(valid_text(ch.map_keys(value)), valid_text(ch.map_values(value)))
+    return ch.valid_utf8(value) if dtype.is_string() else value
+
+
+def by_trace(rows: pa.Table) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """A trace at a time, as Python's objects take far more room than the table."""
+    batches = rows.sort_by("trace_id").to_batches(ROWS_PER_BATCH)
+    plain = (row for batch in batches for row in batch.to_pylist())
+    return ((trace_id, list(own)) for trace_id, own in groupby(plain, itemgetter("trace_id")))
+
+
+def as_span(row: dict[str, Any]) -> Span:
+    """From a row with CONTENT_COLUMNS."""
+    return Span(
+        **{name: row[name] for name in CONTENT_COLUMNS[1:8]},
+        # ClickHouse's maps give the first value of a repeated key.
+        attributes=dict(reversed(row["attributes"])),
+        events=[
+            (name, dict(reversed(attributes)))
+            for name, attributes in zip(row["event_names"], row["event_attributes"], strict=True)
+        ],
+    )

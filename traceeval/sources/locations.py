@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
-from traceeval.clickhouse import identifier
-from traceeval.clickhouse.engine import Embedded, Engine
+from traceeval.clickhouse.embedded import Embedded
+from traceeval.clickhouse.engine import Engine
 from traceeval.clickhouse.server import Server
+from traceeval.clickhouse.sql import identifier
+from traceeval.common.wording import listed
 from traceeval.errors import TraceevalError
-from traceeval.sampler.summaries import WithSummaries
 from traceeval.schema.settings import TABLE_FILE, Settings
-from traceeval.sources.base import Layout, StoredTable
+from traceeval.sources.base import Layout
 from traceeval.sources.files import find_files
 from traceeval.sources.files.layout import FileLayout
 from traceeval.sources.langfuse.layout import LangfuseLayout
@@ -24,6 +25,7 @@ from traceeval.sources.langfuse.rows import role_of
 from traceeval.sources.otel import maps as otel
 from traceeval.sources.otel.json_columns import OtelJsonLayout
 from traceeval.sources.otel.parquet import parquet_layout
+from traceeval.sources.stored import StoredTable
 from traceeval.sources.summary.cells import find_column, folded, names_of
 from traceeval.sources.summary.layout import SummaryLayout
 from traceeval.sources.summary.tables import Table, file_tables, is_parquet, parquet_schema
@@ -134,8 +136,8 @@ def _payloads(
 
 
 def _refuse_unused(options: Mapping[str, str], *used: str) -> None:
-    for name in options.keys() - {"table", "database", *used}:
-        raise TraceevalError(f"?{name}= has no meaning for this source's layout. Remove it.")
+    if unused := options.keys() - {"table", "database", *used}:
+        raise TraceevalError(f"?{min(unused)}= has no meaning for this source's layout. Remove it.")
 
 
 class Database(Location):
@@ -154,12 +156,13 @@ class Database(Location):
             options = self.options
             if columns.keys() >= otel.REQUIRED:
                 _refuse_unused(options)
-                spans = WithSummaries(table)
                 layout = OtelJsonLayout if columns["SpanAttributes"].startswith("JSON") else otel.OtelLayout
-                yield layout(self.engine, settings, spans.parts, table=spans.path, columns=columns)
+                yield layout(otel.OtelTable.stored(table, columns), settings)
             elif role_of(columns):
                 _refuse_unused(options, "project", "score")
-                yield LangfuseLayout(table, settings, options.get("project"), options.get("score"))
+                yield LangfuseLayout(
+                    table, settings, extra_keys, options.get("project"), options.get("score")
+                )
             elif find_column(columns, names_of("trace_id", settings.summary.columns, settings), table.name):
                 _refuse_unused(options, "payloads")
                 named = options.get("payloads", settings.summary.payloads)
@@ -180,11 +183,7 @@ class Database(Location):
         present = [row["name"] for row in self.engine.rows(f"SHOW TABLES FROM {identifier(self.database)}")]
         raise TraceevalError(
             f"{self.engine.label} has no table {' or '.join(names)} in the database {self.database!r}. "
-            + (
-                f"Add ?table= with one of: {', '.join(present[:20])}."
-                if present
-                else "It has no tables at all."
-            )
+            + (f"Add ?table= with one of: {listed(present, 20)}." if present else "It has no tables at all.")
         )
 
 

@@ -3,14 +3,12 @@
 from collections import Counter
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-import pandas as pd
 from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError, model_validator
 
 from traceeval.common import versions
-from traceeval.common.documents import Document, Text, load, one_or_many, plain_decimal, to_yaml
-from traceeval.display.results import Result
+from traceeval.common.documents import Document, Text, load, one_or_many, to_yaml
 from traceeval.errors import TraceevalError
 
 FOLDER = "sampler"
@@ -84,7 +82,9 @@ class Measured(Document):
     traces_with_cost_total: _Count | None = None
 
 
-class SamplerContract(Document):
+class TailPolicy(Document):
+    """What a sampler contract says."""
+
     sampler_id: str = Field(pattern=versions.NAME_PATTERN)
     description: str = ""
     errors: Errors = Errors()
@@ -118,21 +118,6 @@ class SamplerContract(Document):
                 raise ValueError(f"{field} names a route class, so `attributes.route_class` needs a key")
         return self
 
-    def table(self) -> Result:
-        rows = pd.DataFrame(
-            [t.model_dump() for t in self.thresholds], columns=list(Threshold.model_fields), dtype=object
-        )
-        name, share = versions.split_version(self.sampler_id)[0], plain_decimal(self.control_percentage)
-        title = f"Sampler {name}: errors, traces from these thresholds, and {share}% of the rest"
-        notes = self.evidence.get("notes")
-        return Result(title, rows, map(str, notes if isinstance(notes, list) else ()))
-
-    def __repr__(self) -> str:
-        return repr(self.table())
-
-    def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
-
     def to_yaml(self) -> str:
         data = self.model_dump(exclude_none=True)
         data["thresholds"] = [{"scenario": None} | entry for entry in data["thresholds"]]
@@ -140,18 +125,8 @@ class SamplerContract(Document):
             data["budget_bytes_per_day"] = int(self.budget_bytes_per_day)
         return to_yaml(data)
 
-    def save(self, contracts: str | Path = "contracts") -> Path:
-        """Publish as the next version of this name. If the latest version says the same, that is returned."""
-        root, (name, _) = Path(contracts), versions.split_version(self.sampler_id)
-        with versions.exclusively(root):
-            number = versions.latest_version(root, name, FOLDER)
-            latest = root / FOLDER / f"{name}-v{number}.yml"
-            if latest.exists() and find_sampler(latest) == self.model_copy(
-                update={"sampler_id": latest.stem}
-            ):
-                return latest
-            version = self.model_copy(update={"sampler_id": f"{name}-v{number + 1}"})
-            return versions.publish(root, f"{FOLDER}/{version.sampler_id}.yml", version.to_yaml())
+
+Policy = TypeVar("Policy", bound=TailPolicy)
 
 
 def parse_budget(budget: str | int | None) -> int | None:
@@ -164,15 +139,19 @@ def parse_budget(budget: str | int | None) -> int | None:
     return size
 
 
-def check_sampler(path: Path) -> SamplerContract:
-    """Read one sampler contract, or say what is wrong with it."""
-    contract = load(SamplerContract, path)
+def check_sampler(path: Path) -> None:
+    """Say what is wrong with a sampler contract, if anything."""
+    _read(path, TailPolicy)
+
+
+def _read(path: Path, model: type[Policy]) -> Policy:
+    contract = load(model, path)
     if path.parent.name == FOLDER and contract.sampler_id != path.stem:
         raise TraceevalError(f"{path}: `sampler_id` is {contract.sampler_id}. Make it the file's name.")
     return contract
 
 
-def find_sampler(version_or_path: str | Path, contracts: str | Path = "contracts") -> SamplerContract:
+def find_policy(version_or_path: str | Path, contracts: str | Path, model: type[Policy]) -> Policy:
     """A contract by its path, or by its version in the contracts folder."""
     path = Path(version_or_path)
     if path.suffix not in (".yml", ".yaml") and len(path.parts) < 2 and not path.is_file():
@@ -182,7 +161,7 @@ def find_sampler(version_or_path: str | Path, contracts: str | Path = "contracts
                 f"The sampler contract {version_or_path} is not at {path}. "
                 "Check the version, or write one with `traceeval sampler derive`."
             )
-    contract = check_sampler(path)
+    contract = _read(path, model)
     if path.parent.name == FOLDER:
         versions.refuse_edited(path, path.parent.parent)
     return contract

@@ -7,32 +7,27 @@ have whichever type it is compared with, if its text can be read so.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import add, eq, ge, gt, le, lt, mul, ne, sub, truediv
 from typing import Any, TypeAlias
 
-import ibis.expr.datatypes as dt
+import ibis
 import ibis.expr.types as ir
 import re2
 
-from traceeval.clickhouse import all_of, any_of, arrays, const, fn, is_in, when
+from traceeval.clickhouse import functions as ch
 from traceeval.schema.spans import KeysInUse
 from traceeval.tail_policy import ottl
 from traceeval.tail_policy.ottl import Apply, Field, Literal, Node
 from traceeval.tail_policy.policies import Policy
 
 Test: TypeAlias = ir.BooleanValue
-TRUE, FALSE = const(True), const(False)
+TRUE, FALSE = ibis.literal(True), ibis.literal(False)
 
 ATTRIBUTE_TYPES = {"boolean_attribute": "bool", "numeric_attribute": "int", "string_attribute": "str"}
 
 _PLACES = ("attributes", "resource.attributes")
-_COMPARE = dict(
-    zip(
-        ottl.COMPARISONS,
-        ("equals", "notEquals", "greaterOrEquals", "lessOrEquals", "greater", "less"),
-        strict=True,
-    )
-)
-_CALCULATE = {"+": "plus", "-": "minus", "*": "multiply", "/": "divide"}
+_COMPARE = dict(zip(ottl.COMPARISONS, (eq, ne, ge, le, gt, lt), strict=True))
+_CALCULATE = {"+": add, "-": sub, "*": mul, "/": truediv}
 _TIME_SUMS = {
     ("time", "-", "time"): "duration",
     ("time", "-", "duration"): "time",
@@ -50,15 +45,15 @@ _TEXT_COLUMNS = {
 
 
 def both(*tests: Test) -> Test:
-    return FALSE if any(test is FALSE for test in tests) else _join(all_of, tests, TRUE)
+    return FALSE if any(test is FALSE for test in tests) else _join(ch.all_of, tests, TRUE)
 
 
 def either(*tests: Test) -> Test:
-    return TRUE if any(test is TRUE for test in tests) else _join(any_of, tests, FALSE)
+    return TRUE if any(test is TRUE for test in tests) else _join(ch.any_of, tests, FALSE)
 
 
 def negated(test: Test) -> Test:
-    return FALSE if test is TRUE else TRUE if test is FALSE else fn("not", test)
+    return FALSE if test is TRUE else TRUE if test is FALSE else ~test
 
 
 def _join(connect: Any, tests: Iterable[Test], neutral: Test) -> Test:
@@ -66,13 +61,9 @@ def _join(connect: Any, tests: Iterable[Test], neutral: Test) -> Test:
     return connect(rest) if rest else neutral
 
 
-def _test(function: str, *operands: Any) -> Test:
-    return fn(function, *operands, type=dt.boolean)
-
-
 def _matches(text: ir.StringValue, pattern: str) -> Test:
     # In ClickHouse, unlike Go, a dot matches a line break unless told not to.
-    return _test("match", text, f"(?-s){pattern}")
+    return text.re_search(f"(?-s){pattern}")
 
 
 @dataclass(frozen=True)
@@ -81,13 +72,13 @@ class _Value:
 
     types: dict[str, tuple[Test, ir.Value]] = field(default_factory=dict)
     """A whole number is also listed under `float`."""
-    text: ir.StringValue = field(default_factory=lambda: const(""))
+    text: ir.StringValue = field(default_factory=lambda: ibis.literal(""))
     """What `String()` gives; empty for nil."""
     nil: Test = field(default_factory=lambda: FALSE)
     failed: Test = field(default_factory=lambda: FALSE)
 
     def typed(self, kind: str) -> tuple[Test, ir.Value]:
-        return self.types.get(kind, (FALSE, const("" if kind == "str" else 0)))
+        return self.types.get(kind, (FALSE, ibis.literal({"str": "", "bool": False}.get(kind, 0))))
 
     @property
     def holds(self) -> Test:
@@ -97,26 +88,26 @@ class _Value:
 def _known(kind: str, value: ir.Value, guard: Test = TRUE, nil: Test = FALSE, failed: Test = FALSE) -> _Value:
     types = {kind: (guard, value)}
     if kind == "int":
-        types["float"] = (guard, fn("toFloat64", value, type=dt.float64))
-    text = fn("toString", fn("toBool", value) if kind == "bool" else value, type=dt.string)
-    return _Value(types, value if kind == "str" else when(guard, text, ""), nil, failed)
+        types["float"] = (guard, ch.to_float(value))
+    text = value.ifelse("true", "false") if kind == "bool" else ch.to_text(value)
+    return _Value(types, value if kind == "str" else guard.ifelse(text, ""), nil, failed)
 
 
 def _stored(text: ir.StringValue, present: Test, kind: ir.StringValue | None) -> _Value:
     """An attribute from its text and, where the store kept it, its type."""
-    whole = fn("toInt64OrNull", text, type=dt.int64)
-    rough = fn("toFloat64OrNull", text, type=dt.float64)
+    whole = ch.parse_integer(text)
+    rough = ch.parse_float(text)
     # toFloat64 may be off in the last bit, which decides a cost at its bound. The JSON reader is exact.
-    exact = fn("JSONExtract", text, "Nullable(Float64)", type=dt.float64)
-    number = when(rough.isnull(), 0.0, fn("assumeNotNull", fn("ifNull", exact, rough)))
+    exact = ch.json_as(text, "float64")
+    number = rough.isnull().ifelse(0.0, ch.not_null(exact.fill_null(rough)))
 
     def has(readable: Test, *kinds: str) -> Test:
-        return readable if kind is None else both(readable, is_in(kind, kinds))
+        return readable if kind is None else both(readable, ch.is_in(kind, kinds))
 
     types = {
-        "int": (has(whole.notnull(), "int"), fn("ifNull", whole, 0)),
+        "int": (has(whole.notnull(), "int"), whole.fill_null(0)),
         "float": (has(rough.notnull(), "int", "double"), number),
-        "bool": (has(is_in(text, ["true", "false"]), "bool"), text == "true"),
+        "bool": (has(ch.is_in(text, ["true", "false"]), "bool"), text == "true"),
         "str": (has(present, ""), text),
     }
     return _Value(types, text, negated(present))
@@ -134,10 +125,12 @@ class Matcher:
         rule = policy.rule
         match policy.type:
             case "status_code":
-                return is_in(self.spans.status, [code.lower() for code in rule.status_codes])
+                return ch.is_in(self.spans.status, [code.lower() for code in rule.status_codes])
             case "trace_state":
                 pattern = rf"(?:^|,)[ \t]*{re2.escape(rule.key)}=([^,]*[^, \t])"
-                return is_in(fn("extract", self.spans.trace_state, pattern), [v for v in rule.values if v])
+                return ch.is_in(
+                    ch.first_group(self.spans.trace_state, pattern), [v for v in rule.values if v]
+                )
             case "ottl_condition":
                 return either(*self._conditions(rule.span), self._in_an_event(rule.spanevent))
         return either(*(self._attribute_test(policy, Field(place, rule.key)) for place in _PLACES))
@@ -162,16 +155,18 @@ class Matcher:
             return either(within, both(present, negated(is_whole))) if low <= 0 <= high else within
         is_text, text = value.typed("str")
         if not rule.enabled_regex_matching:
-            return both(is_in(text, [v for v in rule.values if v]), is_text)
-        text = when(is_text, text, "")
-        counts = _test("notEmpty", text) if place.path == "attributes" else TRUE
+            return both(ch.is_in(text, [v for v in rule.values if v]), is_text)
+        text = is_text.ifelse(text, "")
+        counts = ch.filled(text) if place.path == "attributes" else TRUE
         return both(present, counts, either(*(_matches(text, pattern) for pattern in rule.values)))
 
     def _in_an_event(self, conditions: tuple[Node, ...]) -> Test:
         if not conditions:
             return FALSE
-        return arrays.exists(
-            lambda *event: either(*(self._value(condition, event).holds for condition in conditions)),
+        return ch.array_exists(
+            lambda name, attributes: either(
+                *(self._value(each, (name, attributes)).holds for each in conditions)
+            ),
             self.spans.event_names,
             self.spans.event_attributes,
         )
@@ -193,15 +188,14 @@ class Matcher:
             table[text.value] = min(table.get(text.value, least.value), least.value)  # type: ignore[type-var]
         for (rest, named, operator, measured, kind), table in tables.items():
             is_text, text = self._value(named, None).typed("str")
-            bounds = list(table.values())
-            least = fn("transform", text, list(table), bounds, bounds[0], type=const(bounds[0]).type())
-            reached = _compare(operator, self._value(measured, None), _known(kind, least))
+            bounds = ch.lookup(text, table, min(table.values()))
+            reached = _compare(operator, self._value(measured, None), _known(kind, bounds))
             others = (self._value(part, None).holds for part in rest)
-            yield both(*others, is_in(text, table), is_text, reached.holds)
+            yield both(*others, ch.is_in(text, table), is_text, reached.holds)
 
     def _value(self, node: Node, event: Any) -> _Value:
         if isinstance(node, Literal):
-            return _Value(nil=TRUE) if node.value is None else _known(node.kind, const(node.value))
+            return _Value(nil=TRUE) if node.value is None else _known(node.kind, ibis.literal(node.value))
         if isinstance(node, Field):
             return self._field(node, event)
         args = [self._value(arg, event) for arg in node.args]
@@ -212,7 +206,7 @@ class Matcher:
         if node.name in ("and", "or"):
             return _chain(node.name, args)
         if node.name == "IsRootSpan":
-            return _known("bool", _test("empty", self.spans.parent_id))
+            return _known("bool", self.spans.parent_id == "")
         return _apply(node, args[0])
 
     def _field(self, node: Field, event: Any) -> _Value:
@@ -221,28 +215,28 @@ class Matcher:
             place = node.path.removesuffix("attributes").rstrip(".") or "span"
             if node.key not in getattr(self.in_use, place.replace("spanevent", "event")):
                 return _Value(nil=TRUE)
-            bag = event[1] if place == "spanevent" else spans["attributes" if place == "span" else place]
-            text = fn("arrayElement", bag, node.key, type=dt.string)
+            attributes = (
+                event[1] if place == "spanevent" else spans["attributes" if place == "span" else place]
+            )
+            text = ch.element(attributes, node.key)
             typed = self.types is not None and place != "spanevent"
-            kind = fn("arrayElement", self.types, node.key, type=dt.string) if typed else None
-            return _stored(text, _test("mapContains", bag, node.key), kind)
+            kind = ch.element(self.types, node.key) if typed else None
+            return _stored(text, ch.map_has(attributes, node.key), kind)
         if node.path in _TEXT_COLUMNS:
             return _known("str", spans[_TEXT_COLUMNS[node.path]])
         match node.path:
             case "spanevent.name":
                 return _known("str", event[0])
             case "parent_span_id.string":
-                return _known("str", fn("leftPad", spans.parent_id, 16, "0"))
+                return _known("str", (spans.parent_id == "").ifelse("0" * 16, spans.parent_id))
             case "kind.string":
-                return _known("str", fn("initcap", spans.kind))
+                return _known("str", spans.span_kind.capitalize())
             case "kind" | "status.code":
                 column, names = (
-                    (spans.kind, ottl.KINDS) if node.path == "kind" else (spans.status, ottl.STATUSES)
+                    (spans.span_kind, ottl.KINDS) if node.path == "kind" else (spans.status, ottl.STATUSES)
                 )
-                codes = list(range(len(names)))
-                return _known(
-                    "int", fn("transform", column, [n.lower() for n in names], codes, 0, type=dt.int64)
-                )
+                codes = {name.lower(): code for code, name in enumerate(names)}
+                return _known("int", ch.lookup(column, codes, 0))
         moment = spans.start_ns + spans.duration_ns if node.path.startswith("end") else spans.start_ns
         return _known("int" if node.path.endswith("nano") else "time", moment)
 
@@ -264,11 +258,11 @@ def _compare(operator: str, left: _Value, right: _Value) -> _Value:
     for kind in reversed([kind for kind in left.types if kind in right.types]):
         (left_has, a), (right_has, b) = left.types[kind], right.types[kind]
         comparable = both(left_has, right_has)
-        compared = _test(_COMPARE["==" if operator == "!=" else operator], a, b)
+        compared = _COMPARE["==" if operator == "!=" else operator](a, b)
         if comparable is TRUE or result is FALSE:
             result = both(compared, comparable)
         else:
-            result = when(comparable, compared, result)
+            result = comparable.ifelse(compared, result)
     if operator == "!=":
         result = negated(either(result, both(left.nil, right.nil)))
     return _outcome(result, either(left.failed, right.failed))
@@ -289,17 +283,15 @@ def _chain(word: str, parts: list[_Value]) -> _Value:
 def _calculate(operator: str, left: _Value, right: _Value) -> _Value:
     for (first, sign, second), kind in _TIME_SUMS.items():
         if sign == operator and first in left.types and second in right.types:
-            return _known(kind, fn(_CALCULATE[operator], left.types[first][1], right.types[second][1]))
+            return _known(kind, _CALCULATE[operator](left.types[first][1], right.types[second][1]))
     (a_whole, a), (b_whole, b) = left.typed("int"), right.typed("int")
     (a_number, x), (b_number, y) = left.typed("float"), right.typed("float")
     possible = both(a_number, b_number, y != 0 if operator == "/" else TRUE)
     is_whole = both(a_whole, b_whole, possible)
-    whole = fn(
-        "intDivOrZero" if operator == "/" else _CALCULATE[operator], fn("toInt64", a), fn("toInt64", b)
-    )
-    number = when(is_whole, fn("toFloat64", whole, type=dt.float64), fn(_CALCULATE[operator], x, y))
+    whole = (ch.divide_whole if operator == "/" else _CALCULATE[operator])(ch.to_integer(a), ch.to_integer(b))
+    number = is_whole.ifelse(ch.to_float(whole), _CALCULATE[operator](x, y))
     types = {"int": (is_whole, whole), "float": (possible, number)}
-    return _Value(types, fn("toString", number, type=dt.string), failed=negated(possible))
+    return _Value(types, ch.to_text(number), failed=negated(possible))
 
 
 def _apply(node: Apply, value: _Value) -> _Value:
@@ -311,7 +303,7 @@ def _apply(node: Apply, value: _Value) -> _Value:
         pattern = str(node.args[1].value)
         needs_value = present if re2.search(pattern, "") else TRUE
         # Asking whether there is a value at all is common, and needs no regular expression.
-        found = _test("notEmpty", value.text) if pattern == "(?s)." else _matches(value.text, pattern)
+        found = ch.filled(value.text) if pattern == "(?s)." else _matches(value.text, pattern)
         return _outcome(FALSE if value.nil is TRUE else both(found, needs_value), value.failed)
     if node.name == "String":
         return _known("str", value.text, both(present, negated(value.failed)), value.nil, value.failed)
@@ -320,8 +312,8 @@ def _apply(node: Apply, value: _Value) -> _Value:
     readable, read = _stored(value.text, present, None).typed(kind)
     is_flag, flag = value.typed("bool")
     is_number, number = value.typed("float")
-    convert = "toInt64" if kind == "int" else "toFloat64"
-    rest = fn(convert, when(is_flag, fn("toFloat64", flag, type=dt.float64), number), type=read.type())
+    convert = ch.to_integer if kind == "int" else ch.to_float
+    rest = convert(is_flag.ifelse(ch.to_float(flag), number))
     known = either(readable, is_flag, is_number if kind == "int" else FALSE)
     failed = either(value.failed, both(negated(known), present))
-    return _known(kind, when(readable, read, rest), both(known, negated(value.failed)), value.nil, failed)
+    return _known(kind, readable.ifelse(read, rest), both(known, negated(value.failed)), value.nil, failed)

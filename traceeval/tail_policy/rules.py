@@ -15,7 +15,7 @@ import re2
 
 from traceeval.common.documents import plain_decimal
 from traceeval.tail_policy.config import Sampler, read_sampler
-from traceeval.tail_policy.contract import Attributes, SamplerContract, Threshold
+from traceeval.tail_policy.contract import Attributes, TailPolicy, Threshold
 from traceeval.tail_policy.ottl import quote
 
 CONTROL = "control-group"
@@ -61,7 +61,7 @@ def is_root(attributes: Attributes) -> str:
     return f"({' or '.join(entries)})"
 
 
-def policies(contract: SamplerContract, collectors: int = 1) -> list[dict[str, Any]]:
+def policies(contract: TailPolicy, collectors: int = 1) -> list[dict[str, Any]]:
     """One policy per reason, the control group last."""
     thresholds = contract.thresholds
     reasons = {
@@ -79,20 +79,20 @@ def policies(contract: SamplerContract, collectors: int = 1) -> list[dict[str, A
     return [*mandatory, _control_group(contract, collectors)]
 
 
-def as_sampler(contract: SamplerContract) -> Sampler:
+def as_sampler(contract: TailPolicy) -> Sampler:
     """The policies as replay and the weights evaluate them."""
     block = {"sample_on_first_match": True, "policies": policies(contract)}
     return read_sampler(block, contract.sampler_id, expand=False)
 
 
-def control_allowance(contract: SamplerContract) -> int | None:
+def control_allowance(contract: TailPolicy) -> int | None:
     """Bytes a day that the control group may use: what the mandatory classes leave of the budget."""
     if contract.budget_bytes_per_day is None:
         return None
     return max(0, contract.budget_bytes_per_day - contract.measured.mandatory_bytes_per_day)
 
 
-def _control_group(contract: SamplerContract, collectors: int) -> dict[str, Any]:
+def _control_group(contract: TailPolicy, collectors: int) -> dict[str, Any]:
     share = {"sampling_percentage": contract.control_percentage}
     allowance = control_allowance(contract)
     if allowance is None:
@@ -128,7 +128,7 @@ def _equals(keys: Sequence[str], text: str) -> list[list[str]]:
     ]
 
 
-def _workflow_errors(contract: SamplerContract) -> Iterator[str]:
+def _workflow_errors(contract: TailPolicy) -> Iterator[str]:
     attributes, outcomes = contract.attributes, contract.errors.outcomes
     words = [word for outcome in outcomes for word in (outcome, _OTHER_SPELLINGS.get(outcome)) if word]
     ways = [[*earlier, _one_of(value, words)] for earlier, value in _first_of(attributes.outcome) if words]
@@ -148,7 +148,7 @@ def _failed_tools(attributes: Attributes) -> Iterator[str]:
         yield f"{_FAILED} and {_one_of(attribute(key), values) if values else attribute(key) + ' != nil'}"
 
 
-def _roots_of(contract: SamplerContract, threshold: Threshold) -> Iterator[list[str]]:
+def _roots_of(contract: TailPolicy, threshold: Threshold) -> Iterator[list[str]]:
     attributes = contract.attributes
     if threshold.scenario is None:
         scenarios = [_absent(attributes.scenario)]
@@ -166,13 +166,13 @@ def _roots_of(contract: SamplerContract, threshold: Threshold) -> Iterator[list[
     return ([is_root(attributes), *scenario, *route] for scenario in scenarios for route in routes)
 
 
-def _slow(contract: SamplerContract, threshold: Threshold) -> Iterator[str]:
+def _slow(contract: TailPolicy, threshold: Threshold) -> Iterator[str]:
     if threshold.latency_ms_gte is not None:
         for root in _roots_of(contract, threshold):
             yield " and ".join([*root, f"{_LATENCY} >= {threshold.latency_ms_gte * 10**6}"])
 
 
-def _costly(contract: SamplerContract, threshold: Threshold) -> Iterator[str]:
+def _costly(contract: TailPolicy, threshold: Threshold) -> Iterator[str]:
     if threshold.cost_usd_gte is not None:
         bound = plain_decimal(threshold.cost_usd_gte - _HALF_A_DIGIT)
         for root in _roots_of(contract, threshold):

@@ -1,21 +1,5 @@
 """A folder with notebooks and contracts: making one, working in it, and running its notebooks."""
 
-from traceeval.workspace.folder import init
-from traceeval.workspace.reproducing import reproduce
-from traceeval.workspace.session import (
-    chart_saver,
-    if_possible,
-    newest_contract,
-    open_source,
-    require_verified,
-)
+import lazy_loader
 
-__all__ = [
-    "chart_saver",
-    "if_possible",
-    "init",
-    "newest_contract",
-    "open_source",
-    "reproduce",
-    "require_verified",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

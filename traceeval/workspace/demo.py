@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from traceeval.common.workspace import HERE
 from traceeval.demo.week import write_week
 from traceeval.errors import TraceevalError
 from traceeval.workspace.folder import init, record_manifest
@@ -33,8 +34,8 @@ def demo(folder: Path, say: Callable[[str], None]) -> dict[str, Path]:
 
     def derive_and_export() -> tuple[Path, Path]:
         run("derive", **WEEK, **THRESHOLDS, charts="charts")
-        contract = Path("contracts", f"{NAME}-v1.yml")
-        out = Path("exports", contract.stem)
+        contract = HERE.contracts / f"{NAME}-v1.yml"
+        out = HERE.exports / contract.stem
         run("export", contract=contract, out=out, charts="charts")
         say("Writing the review")
         # In the workspace, so that it finds the snapshot and shows paths that hold there.

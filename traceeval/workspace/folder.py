@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 
 from traceeval.common.disk import write_text
+from traceeval.common.workspace import Workspace
+from traceeval.contracts.model import SCHEMA_FILE, json_schema
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has the notebooks inside the package, and a checkout has them beside it.
@@ -14,19 +16,16 @@ IGNORED = ("traces/", "exports/", "runs/", ".traceeval/", ".ipynb_checkpoints/")
 
 def init(folder: str | Path = ".") -> dict[Path, bool]:
     """Write the files of a workspace that the folder lacks. Tells for each whether it is new."""
-    from traceeval.contracts.model import SCHEMA_FILE, json_schema
-    from traceeval.schema.settings import FILE_NAME
-
+    workspace = Workspace(Path(folder))
     texts = {
-        FILE_NAME: Path(__file__).with_name(FILE_NAME).read_text(encoding="utf-8"),
-        ".gitignore": "".join(f"{line}\n" for line in IGNORED),
-        f"contracts/{SCHEMA_FILE}": json_schema(),
+        workspace.settings: Path(__file__).with_name(workspace.settings.name).read_text(encoding="utf-8"),
+        workspace.root / ".gitignore": "".join(f"{line}\n" for line in IGNORED),
+        workspace.contracts / SCHEMA_FILE: json_schema(),
     }
     for notebook in sorted(NOTEBOOKS.glob("*.ipynb")):
-        texts[f"notebooks/{notebook.name}"] = notebook.read_text(encoding="utf-8")
+        texts[workspace.root / "notebooks" / notebook.name] = notebook.read_text(encoding="utf-8")
     is_new = {}
-    for name, text in texts.items():
-        path = Path(folder, name)
+    for path, text in texts.items():
         is_new[path] = not os.path.lexists(path)
         if is_new[path]:
             write_text(path, text)

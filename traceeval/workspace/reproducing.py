@@ -10,11 +10,17 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
+from traceeval.api.source import connect
 from traceeval.common import documents, versions
 from traceeval.common.disk import write_text
 from traceeval.common.progress import progress
+from traceeval.common.workspace import HERE
+from traceeval.contracts.model import Contract
 from traceeval.display.results import Result, mask_texts
 from traceeval.errors import CheckFailed, TraceevalError
+from traceeval.exports.folder import MANIFEST, read_json
+from traceeval.exports.manifest import Manifest, compare_manifests
+from traceeval.sources.locations import password_in
 from traceeval.workspace.folder import manifest_path, record_manifest
 from traceeval.workspace.running import run_notebook
 
@@ -82,16 +88,13 @@ def reproduce(
     record: bool = False,
     junit: str | Path | None = None,
     out: str | Path = "runs",
-    folder: str | Path = "contracts",
+    folder: str | Path = HERE.contracts,
     config: str | Path | None = None,
 ) -> Reproduction:
     """Rerun the export notebook for these contracts, by default all in `folder`; see the result's `.ok`.
 
     `record` writes the manifest of a contract that has none. One that exists is never replaced.
     """
-    from traceeval.api.source import connect
-    from traceeval.sources.locations import password_in
-
     folder, out = Path(folder), Path(out)
     given = [contracts] if isinstance(contracts, str | Path) else contracts
     paths = [each for path in map(Path, given) for each in _contracts_at(path)] or _contracts_at(folder)
@@ -131,10 +134,6 @@ def _contracts_at(path: Path) -> list[Path]:
 
 
 def _rerun(path: Path, run: Callable[[Path, Path], None], record: bool, out: Path, folder: Path) -> Rerun:
-    from traceeval.contracts.model import Contract
-    from traceeval.exports.folder import MANIFEST, read_json
-    from traceeval.exports.manifest import Manifest, compare_manifests
-
     if not path.exists():
         raise CheckFailed(f"{path} has a recorded manifest and is gone. Restore it.")
     name = documents.load(Contract, path).selection_id

@@ -4,33 +4,28 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from traceeval import charts
+from traceeval.api.source import Source, connect
+from traceeval.common.workspace import HERE, Workspace
+from traceeval.demo.week import write_week
 from traceeval.errors import CheckFailed, TraceevalError
+from traceeval.sources.locations import password_in
 from traceeval.workspace.folder import NOTEBOOKS
-
-if TYPE_CHECKING:
-    from traceeval.api.source import Source
-    from traceeval.charts import Chart
 
 CHECKOUT_DEMO = Path("demo/traces")
 
 
-def open_source(source: str | None = None, config: str | None = None) -> "Source":
+def open_source(source: str | None = None, config: str | None = None) -> Source:
     """`connect` for a notebook. From here on, relative paths start at the workspace."""
-    from traceeval.api.source import connect
-    from traceeval.schema.settings import FILE_NAME
-    from traceeval.sources.locations import password_in
-
     if source and password_in(str(source)):
         raise TraceevalError(
             "A notebook keeps its parameters. Take the password out of `source`, and set CLICKHOUSE_PASSWORD."
         )
     _leave_notebooks_folder()
-    is_named = source or config or os.environ.get("TRACEEVAL_SOURCE") or Path(FILE_NAME).exists()
+    is_named = source or config or os.environ.get("TRACEEVAL_SOURCE") or HERE.settings.exists()
     if not is_named and Path.cwd() == NOTEBOOKS.parent:
-        from traceeval.demo.week import write_week
-
         if not CHECKOUT_DEMO.exists():
             write_week(CHECKOUT_DEMO)
         print(f"No source is set, so these are the generated traces in {CHECKOUT_DEMO}.")
@@ -44,21 +39,16 @@ def _leave_notebooks_folder() -> None:
     if any(cell.startswith("# Parameters\n") for cell in cells):
         return
     here = Path.cwd()
-    for folder in (here, *here.parents):
-        if (folder / "traceeval.yml").exists() or (folder / "contracts").is_dir():
-            if here.is_relative_to(folder / "notebooks"):
-                os.chdir(folder)
-            return
+    if (workspace := Workspace.around(here)) and here.is_relative_to(workspace.root / "notebooks"):
+        os.chdir(workspace.root)
 
 
-def chart_saver(folder: str | Path | None) -> Callable[[str, "Chart"], "Chart"]:
+def chart_saver(folder: str | Path | None) -> Callable[[str, "charts.Chart"], "charts.Chart"]:
     """A function that passes a chart on to be shown, and also saves it as NAME.png if there is a folder."""
 
-    def show(name: str, chart: "Chart") -> "Chart":
+    def show(name: str, chart: "charts.Chart") -> "charts.Chart":
         if folder:
-            from traceeval.charts import save_chart
-
-            save_chart(chart, Path(folder, f"{name}.png"))
+            charts.save_chart(chart, Path(folder, f"{name}.png"))
         return chart
 
     return show
@@ -73,7 +63,7 @@ def if_possible(step: Callable[..., Any], *arguments: Any, **options: Any) -> An
         return None
 
 
-def newest_contract(folder: str | Path = "contracts") -> Path:
+def newest_contract(folder: str | Path = HERE.contracts) -> Path:
     paths = list(Path(folder).glob("*.yml"))
     if not paths:
         raise TraceevalError(f"There is no contract in {folder}. Run the derive notebook, or set `contract`.")

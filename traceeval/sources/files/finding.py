@@ -8,7 +8,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from traceeval.common.disk import cache_folder
+from traceeval.common.wording import listed
+from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
 from traceeval.sources.files import chunks, decoding
 
@@ -56,7 +57,7 @@ def in_order(paths: Iterable[Path]) -> list[Path]:
 
 
 def left_out(paths: Sequence[Path], reason: str) -> list[str]:
-    names = ", ".join(map(str, paths[:5])) + (f" and {len(paths) - 5:,} more" if len(paths) > 5 else "")
+    names = listed(paths, 5)
     return [f"Files left out ({reason}): {len(paths):,} ({names})."] if paths else []
 
 
@@ -69,7 +70,7 @@ class _Walk:
         self.data: list[Path] = []
         self.other: list[Path] = []
         self.hidden: list[Path] = []
-        self.entered = {cache_folder().resolve()}
+        self.entered = {HERE.cache.resolve()}
 
     def take(self, path: Path, is_folder: bool, is_file: bool) -> None:
         if not is_folder:

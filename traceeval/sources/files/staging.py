@@ -22,6 +22,8 @@ from filelock import FileLock
 
 from traceeval.common import disk
 from traceeval.common.progress import progress
+from traceeval.common.wording import listed
+from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
 from traceeval.sources.files import decoding
 from traceeval.sources.files.columns import SCHEMA, Content
@@ -81,7 +83,7 @@ class TraceFiles:
         if unknown := skipped[decoding.UNKNOWN_FIELD]:
             notes.append(f"Fields left out because OTLP does not define them: {unknown:,}.")
         if len(without_spans) == len(self.paths):
-            names = ", ".join(map(str, self.paths[:5])) + (" and others" if self.paths[5:] else "")
+            names = listed(self.paths, 5)
             raise TraceevalError(" ".join([f"No spans in {names}.", *notes, f"Give {decoding.FORMATS}."]))
         parquet = [part.parquet for part in parts]
         notes += left_out(without_spans, "no spans")
@@ -104,7 +106,7 @@ class TraceFiles:
     def _parts(self, keep: frozenset[str], blanks: frozenset[str]) -> list[Part]:
         try:
             groups = _groups(self.paths)
-            folder = disk.cache_folder() / "files"
+            folder = HERE.cache / "files"
             folder.mkdir(exist_ok=True)
             rules = _digest([_reader_code(), sorted(keep), sorted(blanks)])
             parts = []

@@ -1,22 +1,20 @@
-"""The collector's `otel_traces` table, JSON variant, read through a view in the shape of the Map variant."""
+"""The collector's `otel_traces` table, JSON variant, whose paths are gathered into maps."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 import ibis.expr.types as ir
 
-from traceeval.clickhouse import identifier, quote
-from traceeval.clickhouse.engine import Engine
-from traceeval.sampler.summaries import SUMMARY_KEY
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.sql import identifier, quote
 from traceeval.schema.mapping import CONTENT_FIELDS
-from traceeval.schema.settings import Settings
-from traceeval.schema.spans import KeysInUse
-from traceeval.sources.base import Day, Part, Scan, Span
-from traceeval.sources.otel.maps import OtelLayout
+from traceeval.schema.spans import ATTRIBUTES, KeysInUse
+from traceeval.sources.base import Delivered
+from traceeval.sources.batches import Batch, Scan
+from traceeval.sources.otel.maps import PLACES, OtelLayout
 
-BAGS = {"span": "SpanAttributes", "resource": "ResourceAttributes", "event": "Events.Attributes"}
 # With content, all of a span's or event's attributes travel as one document under this key.
 _WHOLE = "traceeval.attributes"
 
@@ -26,17 +24,6 @@ class _Object(list[tuple[str, Any]]):
 
 
 class OtelJsonLayout(OtelLayout):
-    def __init__(
-        self,
-        engine: Engine,
-        settings: Settings,
-        parts: Callable[[], list[Part] | None],
-        table: str,
-        columns: dict[str, str],
-    ) -> None:
-        super().__init__(engine, settings, parts, table, columns)
-        self.table = table
-
     @cached_property
     def objects(self) -> frozenset[str]:
         """Keys whose sub-paths are one value that was sent as a key-value list.
@@ -48,52 +35,50 @@ class OtelJsonLayout(OtelLayout):
         return frozenset(documents - {space for _, key in keys for space in _namespaces(key.name)})
 
     def keys_in_use(self, scan: Scan) -> KeysInUse:
-        found = {}
-        for place, column in BAGS.items():
-            if column in self.columns:
-                paths = self._paths(scan, column)
-                found[place] = paths | self.objects & {space for path in paths for space in _namespaces(path)}
-        return KeysInUse(**found)
-
-    def _paths(self, scan: Scan, column: str) -> frozenset[str]:
-        listed = f"{column}Keys"
-        reads = {f"JSONAllPaths({column})": "true"}
-        if column == BAGS["event"]:
-            reads = {f"arrayFlatten(arrayMap(bag -> JSONAllPaths(bag), `{column}`))": "true"}
-        elif listed in self.columns:
-            # The list spares reading the values, but older exporters leave it empty.
-            reads = {listed: "true", f"JSONAllPaths({column})": f"empty({listed})"}
-        rows = self.engine.to_sql(self.rows.filter(scan.covers(self.rows.Timestamp)))
-        query = " UNION ALL ".join(
-            f"SELECT DISTINCT toValidUTF8(arrayJoin({paths})) AS key FROM ({rows}) WHERE {test}"
-            for paths, test in reads.items()
+        found = vars(super().keys_in_use(scan))
+        return KeysInUse(
+            **{
+                place: paths | self.objects & {space for path in paths for space in _namespaces(path)}
+                for place, paths in found.items()
+            }
         )
-        return frozenset(row["key"] for row in self.engine.rows(query))
 
-    def spans(
-        self, scan: Scan, keys: KeysInUse, trace_ids: Sequence[str] | None = None, content: bool = False
-    ) -> ir.Table:
-        bags = {
-            "span": self._bag(BAGS["span"], keys.span, content),
-            "resource": self._bag(BAGS["resource"], keys.resource, False),
-            "event": f"arrayMap(bag -> {self._bag('bag', keys.event, content)}, `{BAGS['event']}`)",
+    def _keys(self, column: str) -> str:
+        if column == PLACES["event"]:
+            return f"arrayFlatten(arrayMap(event -> JSONAllPaths(event), `{column}`))"
+        return f"JSONAllPaths({column})"
+
+    def _distinct_keys(self, scan: Scan, column: str) -> frozenset[str]:
+        if (listed := f"{column}Keys") not in self.rows.columns:
+            return super()._distinct_keys(scan, column)
+        # The list spares reading the values, but older exporters leave it empty.
+        paths, names = ch.sql(self._keys(column), "array<string>"), ch.sql(listed, "array<string>")
+        rows = self.scanned(scan, None, keys=paths, listed=names)
+        unlisted = rows.filter(ch.size(rows.listed) == 0)
+        return self._distinct(unlisted["keys"]) | self._distinct(rows.listed)
+
+    def _carried(self, keys: KeysInUse | None) -> dict[str, ir.Value]:
+        events = f"`{PLACES['event']}`"
+        if keys is None:
+            whole = f"map({quote(_WHOLE)}, toJSONString({{}}))"
+            maps = {
+                "span": whole.format(PLACES["span"]),
+                "event": f"arrayMap(e -> {whole.format('e')}, {events})",
+            }
+        else:
+            maps = {place: self._map(PLACES[place], getattr(keys, place)) for place in ("span", "resource")}
+            each = events if keys.event else "`Events.Name`"
+            maps["event"] = f"arrayMap(e -> {self._map('e', keys.event)}, {each})"
+        names = {"span": "attributes", "resource": "resource", "event": "event_attributes"}
+        return super()._carried(keys) | {
+            names[place]: ch.sql(text, f"array<{ATTRIBUTES}>" if place == "event" else ATTRIBUTES)
+            for place, text in maps.items()
+            if PLACES[place] in self.rows.columns
         }
-        if not (keys.event or content):
-            bags["event"] = f"arrayMap(name -> {self._bag('', (), False)}, `Events.Name`)"
-        plain = [identifier(name) for name, dtype in self.columns.items() if "JSON" not in dtype]
-        present = [place for place, column in BAGS.items() if column in self.columns]
-        # Paths are named right on the table, as only there does ClickHouse read them one by one.
-        built = ", ".join([*plain, *(f"{bags[place]} AS {place}_bag" for place in present)])
-        renamed = ", ".join([*plain, *(f"{place}_bag AS `{BAGS[place]}`" for place in present)])
-        view = f"(SELECT {renamed} FROM (SELECT {built} FROM {self.table}))"
-        as_maps = OtelLayout(self.engine, self.settings, self.parts, view, self.columns)
-        return as_maps.spans(scan, keys, trace_ids, content)
 
-    def _bag(self, column: str, keys: Iterable[str], whole: bool) -> str:
-        entries = [f"{quote(key)}, {self._text(column, key)}" for key in sorted(keys)]
-        entries += [f"{quote(_WHOLE)}, toJSONString({column})"] if whole else []
-        bag = f"CAST(map({', '.join(entries)}), 'Map(String, String)')"
-        return f"mapFilter((key, value) -> value != '', {bag})"
+    def _map(self, column: str, keys: Iterable[str]) -> str:
+        entries = ", ".join(f"{quote(key)}, {self._text(column, key)}" for key in sorted(keys))
+        return f"mapFilter((key, value) -> value != '', CAST(map({entries}), 'Map(String, String)'))"
 
     def _text(self, column: str, key: str) -> str:
         value = f"{column}.{identifier(key)}"
@@ -104,16 +89,17 @@ class OtelJsonLayout(OtelLayout):
         cases = f"isNull({value}), {absent}, {is_list}, toJSONString({value}), toString({value})"
         return f"ifNull(multiIf({cases}), '')"
 
-    def content(self, wanted: dict[Day, list[str]]) -> Iterator[tuple[str, list[Span]]]:
-        for trace_id, spans in super().content(wanted):
-            for span in spans:
-                span.attributes = self._unpacked(span.attributes)
-                span.events = [(name, self._unpacked(bag)) for name, bag in span.events]
-            if kept := [span for span in spans if SUMMARY_KEY not in span.attributes]:
-                yield trace_id, kept
+    def content(self, batch: Batch) -> Iterator[Delivered]:
+        return map(self._with_attributes, super().content(batch))
 
-    def _unpacked(self, bag: dict[str, str]) -> dict[str, str]:
-        return dict(self._flattened(json.loads(bag[_WHOLE], object_pairs_hook=_Object)))
+    def _with_attributes(self, trace: Delivered) -> Delivered:
+        for span in trace.spans:
+            span.attributes = self._unpacked(span.attributes)
+            span.events = [(name, self._unpacked(attributes)) for name, attributes in span.events]
+        return trace
+
+    def _unpacked(self, attributes: dict[str, str]) -> dict[str, str]:
+        return dict(self._flattened(json.loads(attributes[_WHOLE], object_pairs_hook=_Object)))
 
     def _flattened(self, members: _Object, prefix: str = "") -> Iterator[tuple[str, str]]:
         for name, value in members:

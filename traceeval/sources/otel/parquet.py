@@ -6,12 +6,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceeval.clickhouse.engine import local
+from traceeval.clickhouse.embedded import local
 from traceeval.errors import TraceevalError
 from traceeval.schema.settings import Settings
-from traceeval.sources.base import Part
 from traceeval.sources.otel.json_columns import OtelJsonLayout
-from traceeval.sources.otel.maps import OtelLayout
+from traceeval.sources.otel.maps import OtelLayout, OtelTable
+from traceeval.sources.stored import Part
 from traceeval.sources.summary.tables import file_part, parquet_schema, read_parquet
 
 _TEXT = (
@@ -29,25 +29,23 @@ def parquet_layout(paths: Sequence[Path], settings: Settings) -> OtelLayout:
         )
     columns = otel_columns("JSON" if True in variants else MAP)
     layout = OtelJsonLayout if True in variants else OtelLayout
-    return layout(
-        local(),
-        settings,
-        lambda: [timed_part(file_part(path).name, path) for path in paths],
-        table=read_parquet(paths, columns),
-        columns=columns,
-    )
+
+    def parts() -> list[Part]:
+        return [timed_part(file_part(path).name, path) for path in paths]
+
+    return layout(OtelTable(local(), read_parquet(paths, columns), columns, parts), settings)
 
 
-def otel_columns(bag: str) -> dict[str, str]:
-    """ClickHouse's types of the columns that are read, with attributes of the type `bag`."""
+def otel_columns(attributes: str) -> dict[str, str]:
+    """ClickHouse's types of the columns that are read, with attributes of the type `attributes`."""
     # ClickHouse finds `Events.Name` in a nested `Events` too, and gives a missing column its default.
     return dict.fromkeys(_TEXT.split(), "String") | {
         "Timestamp": "DateTime64(9, 'UTC')",
         "Duration": "Int64",
-        "SpanAttributes": bag,
-        "ResourceAttributes": bag,
+        "SpanAttributes": attributes,
+        "ResourceAttributes": attributes,
         "Events.Name": "Array(String)",
-        "Events.Attributes": f"Array({bag})",
+        "Events.Attributes": f"Array({attributes})",
     }
 
 

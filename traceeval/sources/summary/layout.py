@@ -1,40 +1,38 @@
 """A table that already has one row per trace, with its payloads in it or in a second table."""
 
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 from functools import cached_property
-from typing import Any
 
 import ibis
 import ibis.expr.types as ir
 
-from traceeval.analyses.metrics import LATENCY
-from traceeval.clickhouse import agg, any_of, cast, const, fn, is_in, sql, when
-from traceeval.clickhouse.engine import LimitError
-from traceeval.clickhouse.layers import project
+from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.server import Server
-from traceeval.common.window import DAY_NS, MILLISECOND_NS, nanoseconds
+from traceeval.common.window import HOUR_NS, MILLISECOND_NS
+from traceeval.common.wording import listed
 from traceeval.errors import TraceevalError
-from traceeval.pricing import PriceTable
-from traceeval.rollup.usage import BILLED, CACHED, ESTIMATED, STATE_NAMES, UNKNOWN, declared_state
-from traceeval.schema.columns import ROOTS, fault_bit, snapshot_columns
+from traceeval.schema.columns import LATENCY, ROOTS
 from traceeval.schema.mapping import BLANKS, OUTCOMES, builtin
 from traceeval.schema.settings import Settings
-from traceeval.schema.spans import MAX_DURATION_NS, lookup, lowered
-from traceeval.sources.base import Day, Layout, Part, Scan, Slots, Span
+from traceeval.schema.spans import MAX_DURATION_NS
+from traceeval.schema.values import FREE_STATES, known_sum, lowered, parse_cost_state, whole_ms
+from traceeval.sources.base import Delivered, Layout
+from traceeval.sources.batches import IDS_PER_QUERY, SCAN, Batch, Scan, in_shard
+from traceeval.sources.stored import Part
 from traceeval.sources.summary.cells import NO_TEXT, Cells, find_column
 from traceeval.sources.summary.tables import Table
 
-ROOT_SPAN_ID = "root"
-IDS_PER_QUERY = 2000
+SUMMARY_FAULTS = ("unexplained_zero", "invalid_cost", "no_exchange_rate", "impossible_duration")
 PAYLOAD_FIELDS = ("input", "output")
 
 
 class SummaryLayout(Layout):
     """Each of `tables` has rows of the one summary, as do files whose columns differ."""
 
+    ids_per_read = IDS_PER_QUERY
+
     def __init__(self, tables: Sequence[Table], payloads: Table | None, settings: Settings) -> None:
-        super().__init__(tables[0].engine, settings, self._parts)
+        super().__init__(tables[0].engine, settings)
         self.tables = [self._cells(table) for table in tables]
         self.name = tables[0].name if len(tables) == 1 else "The summary table"
         self.payloads = Cells(payloads, settings.summary.payload_columns, settings) if payloads else None
@@ -44,7 +42,7 @@ class SummaryLayout(Layout):
             name for cells in self.tables for name in cells.table.columns.keys() - cells.columns.values()
         }
         if unread:
-            self.notes.append(f"Columns that are not read: {', '.join(sorted(unread)[:40])}.")
+            self.notes.append(f"Columns that are not read: {listed(sorted(unread), 40)}.")
 
     def _cells(self, table: Table) -> Cells:
         cells = Cells(table, self.settings.summary.columns, self.settings)
@@ -59,7 +57,7 @@ class SummaryLayout(Layout):
             cells.require(f"label {label}", f"for the label `{label}`")
         return cells
 
-    def _parts(self) -> list[Part] | None:
+    def parts(self) -> list[Part] | None:
         tables = [cells.table for cells in (*self.tables, self.payloads) if cells]
         found = [table.parts() for table in tables]
         # A part's times are those of the partition key, which need not be the start.
@@ -68,23 +66,32 @@ class SummaryLayout(Layout):
     def _start(self, cells: Cells) -> ir.TimestampValue:
         if "started_at" in cells.columns:
             return cells.time("started_at")
-        return fn("materialize", self.settings.summary.started_at)
+        return ch.per_row(self.settings.summary.started_at)
 
     @cached_property
     def _values(self) -> list[dict[str, ir.Value]]:
         return [self._fields(cells) for cells in self.tables]
 
-    def _rows(self, scan: Scan, ids: ir.Value | None = None) -> ir.Table:
-        """The snapshot columns of each row in the scan, if it has one of the ids. Repeats are still there."""
-        types = snapshot_columns(list(self.settings.labels)) | {"started_at": "timestamp('UTC', 6)"}
+    def _rows(self, scan: Scan, among: ir.StringColumn | None = None) -> ir.Table:
+        """The roots' columns and faults of each row in the scan. Repeats are still there."""
+        types = (
+            ROOTS | dict.fromkeys(self.settings.labels, "string") | dict.fromkeys(SUMMARY_FAULTS, "!boolean")
+        )
+        types["started_at"] = "timestamp('UTC', 6)"
         tables = []
         for cells, values in zip(self.tables, self._values, strict=True):
-            typed = {name: _typed(values.get(name), dtype) for name, dtype in types.items()}
-            is_wanted = values["started_at"].notnull() & scan.covers(values["started_at"])
-            if ids is not None:
-                is_wanted &= fn("globalIn", values["trace_id"], ids, type="boolean")
-            rows = project(cells.rows, **typed, is_wanted=is_wanted)
-            tables.append(rows.filter(rows.is_wanted, rows.trace_id != "").drop("is_wanted"))
+            tests = [
+                values["started_at"].notnull(),
+                scan.covers(values["started_at"]),
+                values["trace_id"] != "",
+            ]
+            tests += [] if among is None else [values["trace_id"].isin(among)]
+            # Numbered at first, because an alias would hide the table's column of the same name.
+            typed = [
+                ch.cast(values[name], dtype).name(f"_{n}") for n, (name, dtype) in enumerate(types.items())
+            ]
+            rows = cells.rows.filter(tests).select(typed)
+            tables.append(rows.rename(dict(zip(types, rows.columns, strict=True))))
         return ibis.union(*tables)
 
     def _fields(self, cells: Cells) -> dict[str, ir.Value]:
@@ -101,38 +108,38 @@ class SummaryLayout(Layout):
         }
         start, latency = self._start(cells), values[LATENCY]
         if "ended_at" in cells.columns:
-            length = _ns(cells.time("ended_at")) - _ns(start)
-            latency = fn("coalesce", latency, when(length >= 0, fn("intDiv", length, MILLISECOND_NS), None))
+            length = ch.to_nanoseconds(cells.time("ended_at")) - ch.to_nanoseconds(start)
+            latency = latency.fill_null((length >= 0).ifelse(whole_ms(length), None))
         failed = values["error_type"].notnull()
         if "completed" not in cells.columns:
             # Load testers write a zero for a request that was refused and so never timed.
-            latency = when(failed & (latency == 0), None, latency)
-        latency = when(latency <= MAX_DURATION_NS // MILLISECOND_NS, latency, None)
+            latency = (failed & (latency == 0)).ifelse(None, latency)
+        latency = (latency <= MAX_DURATION_NS // MILLISECOND_NS).ifelse(latency, None)
         completed = values["completed"] if "completed" in cells.columns else latency.notnull()
-        money, spoiled = _money(cells)
         stated_latency = cells.is_given(LATENCY) | cells.is_given("end_to_end_latency_s")
-        spoiled["impossible_duration"] = stated_latency & latency.isnull() & ~failed
-        bits = [when(fn("ifNull", test, False), fault_bit(name), 0) for name, test in spoiled.items()]
-        return values | money | {
+        return {
+            **values,
+            **_money(cells),
             "trace_id": cells.trace_id(),
             "started_at": start,
             LATENCY: latency,
-            "completed": fn("ifNull", completed, False),
+            "completed": completed.fill_null(False),
             "outcome": self._outcome(cells, failed),
-            "root_input_available": fn("coalesce", values["root_input_available"], self._has_input(cells)),
+            "root_input_available": values["root_input_available"].fill_null(self._has_input(cells)),
             "sample_weight": cells.weight("sample_weight"),
             **{label: cells.text(f"label {label}") for label in self.settings.labels},
-            "root_span_id": const(ROOT_SPAN_ID),
-            "faults": sum(bits[1:], bits[0]),
-        }  # fmt: skip
+            "impossible_duration": stated_latency & latency.isnull() & ~failed,
+        }
 
     def _outcome(self, cells: Cells, failed: ir.BooleanValue) -> ir.StringValue:
         spellings = {name: name for name in OUTCOMES} | builtin()["workflow_outcomes"] | self.mapping.outcomes
-        stated = fn("ifNull", cells.text("outcome"), "")
+        stated = cells.text("outcome").fill_null("")
         # With nothing but an error column, its silence means success. With neither column nothing is known.
         otherwise = "success" if cells.columns.keys() & {"error_type", "outcome"} == {"error_type"} else None
-        return when(
-            stated != "", lookup(lowered(stated), spellings, stated), failed, "terminal_error", otherwise
+        return ibis.cases(
+            (stated != "", ch.lookup(lowered(stated), spellings, stated)),
+            (failed, "terminal_error"),
+            else_=otherwise,
         )
 
     def _has_input(self, cells: Cells) -> ir.BooleanValue:
@@ -140,109 +147,88 @@ class SummaryLayout(Layout):
         payloads = self.payloads
         if payloads and "input" in payloads.columns and "root_input_available" not in cells.columns:
             if isinstance(self.engine, Server) and payloads.table.engine is not self.engine:
-                return cast(None, "boolean")  # the server cannot see a local file
-            filled = payloads.rows.filter(_is_filled(payloads.raw("input")))
-            ids = self.engine.to_sql(filled.select(id=payloads.trace_id()))
-            tests.append(fn("globalIn", cells.trace_id(), sql(f"({ids})", "string"), type="boolean"))
-        return any_of(tests) if tests else cast(None, "boolean")
+                return ibis.null("boolean")  # the server cannot see a local file
+            ids = payloads.rows.filter(_is_filled(payloads.raw("input"))).select(
+                payload_of=payloads.trace_id()
+            )
+            tests.append(cells.trace_id().isin(self.engine.view(ids, "payloads").payload_of))
+        return ch.any_of(tests) if tests else ibis.null("boolean")
 
-    def days(self, window: Scan) -> list[Day]:
-        scan = Scan(window.since_ns // DAY_NS * DAY_NS, -(-window.until_ns // DAY_NS) * DAY_NS)
+    def hours(self, scan: Scan) -> dict[int, int]:
+        """Rows that cannot be read, or that disagree about a trace of the scan, are refused."""
         self._refuse_unreadable(scan)
-        # A row outside the window may disagree too.
-        rows = self._rows(Scan(), self._ids(scan))
-        text = fn("toString", fn("tuple", *(rows[name] for name in rows.columns if name != "calls")))
-        day = fn("toInt64", fn("toDate32", rows.started_at), type="int64") * DAY_NS
-        rows = rows.select("trace_id", day=day, digest=fn("cityHash64", text, type="uint64"))
+        # A row outside the scan may disagree too.
+        rows = self._rows(Scan(), among=self._ids(scan))
+        digest = ch.hash64(ch.to_text(ch.struct(**{name: rows[name] for name in rows.columns})))
+        rows = rows.select("trace_id", hour=ch.to_nanoseconds(rows.started_at) // HOUR_NS, digest=digest)
         traces = rows.group_by("trace_id").aggregate(
-            first_day=agg("min", rows.day), differs=agg("min", rows.digest) != agg("max", rows.digest)
+            first_hour=rows.hour.min(), differs=rows.digest.min() != rows.digest.max()
         )
-        days = self.engine.rows(
-            traces.group_by("first_day").aggregate(
-                conflicts=agg("count", type="int64", where=traces.differs),
-                example=agg("min", traces.trace_id, where=traces.differs),
+        hours = self.engine.rows(
+            traces.group_by("first_hour").aggregate(
+                traces=traces.count(),
+                conflicts=traces.count(where=traces.differs),
+                example=traces.trace_id.min(where=traces.differs),
             )
         )
-        if conflicts := sum(day["conflicts"] for day in days):
+        if conflicts := sum(hour["conflicts"] for hour in hours):
             raise TraceevalError(
                 f"{self.name} has rows that disagree about {conflicts:,} of its traces, such as "
-                f"{min(day['example'] for day in days if day['conflicts'])}. Keep one row per trace id."
+                f"{min(hour['example'] for hour in hours if hour['conflicts'])}. Keep one row per trace id."
             )
-        return [Day(start, start, start + DAY_NS) for start in sorted(day["first_day"] for day in days)]
+        return {hour["first_hour"] * HOUR_NS: hour["traces"] for hour in hours}
 
-    def _ids(self, scan: Scan) -> ir.Value:
-        selects = []
-        for cells, values in zip(self.tables, self._values, strict=True):
-            rows = project(cells.rows, id=values["trace_id"], is_wanted=scan.covers(values["started_at"]))
-            selects.append(self.engine.to_sql(rows.filter(rows.is_wanted).select("id")))
-        return sql(f"({' UNION ALL '.join(selects)})", "string")
+    def _ids(self, scan: Scan) -> ir.StringColumn:
+        tables = zip(self.tables, self._values, strict=True)
+        ids = (
+            cells.rows.filter(scan.covers(own["started_at"])).select(_id=own["trace_id"])
+            for cells, own in tables
+        )
+        return ibis.union(*ids)["_id"]
 
     def _refuse_unreadable(self, scan: Scan) -> None:
         for cells, values in zip(self.tables, self._values, strict=True):
             if not cells.unreadable:
                 continue
-            start = values["started_at"]
             tests = [test for test, _ in cells.unreadable.values()]
-            column = when(*(part for at, test in enumerate(tests) for part in (test, at)), -1)
-            rows = project(
-                cells.rows, id=values["trace_id"], at=column, seen=fn("ifNull", scan.covers(start), True)
-            )
-            for row in self.engine.rows(rows.filter(rows.seen, rows.at >= 0, rows.id != "").limit(1)):
-                name, (_, remedy) = list(cells.unreadable.items())[row["at"]]
+            column = ibis.cases(*((test, at) for at, test in enumerate(tests)), else_=-1)
+            seen = scan.covers(values["started_at"]).fill_null(True)
+            rows = cells.rows.filter(seen, column >= 0, values["trace_id"] != "")
+            for row in self.engine.rows(rows.select(_id=values["trace_id"], _at=column).limit(1)):
+                name, (_, remedy) = list(cells.unreadable.items())[row["_at"]]
                 raise TraceevalError(
                     f"{cells.table.name}: `{name}` cannot be read, or reads two ways, "
-                    f"in the row of {row['id'][:80]}. {remedy}"
+                    f"in the row of {row['_id'][:80]}. {remedy}"
                 )
 
-    def roots(self, days: Sequence[Day], slots: Slots, prices: PriceTable | None) -> ir.Table:
-        rows = self._rows(slots.scan)
-        rows = rows.filter(slots.in_shard(rows.trace_id)).distinct()
-        return rows.mutate(started_at=fn("assumeNotNull", rows.started_at, type=ROOTS["started_at"]))
+    def summaries(self) -> ir.Table:
+        """The current batch's rows."""
+        rows = self._rows(SCAN)
+        return rows.filter(in_shard(rows.trace_id))
 
-    def left_out(self, window: Scan) -> list[str]:
+    def left_out(self, scan: Scan) -> list[str]:
         count = 0
         for cells, values in zip(self.tables, self._values, strict=True):
             start = values["started_at"]
-            rows = project(
-                cells.rows, lost=start.isnull() | ((values["trace_id"] == "") & window.covers(start))
-            )
-            count += self.engine.rows(rows.aggregate(rows=agg("count", type="int64", where=rows.lost)))[0][
-                "rows"
-            ]
+            is_lost = start.isnull() | ((values["trace_id"] == "") & scan.covers(start))
+            count += self.engine.rows(cells.rows.aggregate(_lost=cells.rows.count(where=is_lost)))[0]["_lost"]
         return [f"Rows left out because they have no trace id or no start time: {count:,}."] if count else []
 
-    def content(self, wanted: dict[Day, list[str]]) -> Iterator[tuple[str, list[Span]]]:
-        if not wanted:
-            return
-        scan = Scan(min(day.since_ns for day in wanted), max(day.until_ns for day in wanted))
-        trace_ids = [trace_id for ids in wanted.values() for trace_id in ids]
-        pending = [trace_ids[at : at + IDS_PER_QUERY] for at in range(0, len(trace_ids), IDS_PER_QUERY)]
-        roots = self._rows(scan).select("trace_id", "root_name", "started_at", "outcome", LATENCY)
-        while pending:
-            batch = pending.pop()
-            try:
-                rows = self.engine.rows(roots.filter(is_in(roots.trace_id, batch)).distinct())
-                payloads = self._payloads(batch)
-            except LimitError:
-                if len(batch) == 1:
-                    raise
-                pending += [batch[::2], batch[1::2]]
-                continue
-            for row in rows:
-                yield row["trace_id"], [_root_span(row, payloads.get(row["trace_id"], {}))]
+    def content(self, batch: Batch) -> Iterator[Delivered]:
+        trace_ids = list(batch.trace_ids or ())
+        payloads = self._payloads(trace_ids)
+        return (Delivered(trace_id, root_attributes=payloads.get(trace_id, {})) for trace_id in trace_ids)
 
     def _payloads(self, trace_ids: list[str]) -> dict[str, dict[str, str]]:
         """The attributes of each trace. The payload table goes before the summary's own columns."""
         found: dict[str, dict[str, str]] = {}
         for cells in filter(None, (*self.tables, self.payloads)):
             fields = {
-                field: fn("toValidUTF8", cells.raw(field))
-                for field in PAYLOAD_FIELDS
-                if field in cells.columns
+                field: ch.valid_utf8(cells.raw(field)) for field in PAYLOAD_FIELDS if field in cells.columns
             }
             if not fields:
                 continue
-            rows = cells.rows.filter(is_in(cells.trace_id(), trace_ids))
+            rows = cells.rows.filter(ch.is_in(cells.trace_id(), trace_ids))
             seen: dict[tuple[str, str], str] = {}
             for row in cells.table.engine.rows(rows.select(trace_id=cells.trace_id(), **fields)):
                 for field in fields:
@@ -257,63 +243,36 @@ class SummaryLayout(Layout):
         return found
 
 
-def _money(cells: Cells) -> tuple[dict[str, ir.Value], dict[str, ir.BooleanValue]]:
-    """The cost columns, and the tests for the faults that leave a cost unknown."""
-    zero = const(Decimal(0))
-    in_dollars = is_in(lowered(fn("ifNull", cells.text("currency"), "")), ["", "usd"])
+def _money(cells: Cells) -> dict[str, ir.Value]:
+    """The cost columns, and the faults that leave a cost unknown."""
+    in_dollars = ch.is_in(lowered(cells.text("currency").fill_null("")), ["", "usd"])
     stated, billed, estimated = (
-        when(in_dollars, cells.amount(f"{name}_cost_usd"), None) for name in ("total", "billed", "estimated")
+        in_dollars.ifelse(cells.amount(f"{name}_cost_usd"), None) for name in ("total", "billed", "estimated")
     )
-    has_parts = billed.notnull() | estimated.notnull()
-    parts = when(has_parts, fn("ifNull", billed, zero) + fn("ifNull", estimated, zero), None)
+    parts = known_sum(billed, estimated)
     total = stated if "total_cost_usd" in cells.columns else parts
-    declared = declared_state(fn("ifNull", cells.text("cost_state"), ""))
-    is_free = (declared >= CACHED) & ~cells.is_given("total_cost_usd")
-    total = when(is_free, fn("ifNull", total, zero), total)
-    state = when(
-        total.isnull(), UNKNOWN,
-        declared > 0, declared,
-        total == 0, UNKNOWN,
-        fn("ifNull", estimated > 0, False), ESTIMATED,
-        BILLED,
-    )  # fmt: skip
+    declared = parse_cost_state(cells.text("cost_state").fill_null(""))
+    is_free = ch.is_in(declared, FREE_STATES) & ~cells.is_given("total_cost_usd")
+    total = is_free.ifelse(total.fill_null(ch.money(0)), total)
+    state = ibis.cases(
+        (total.isnull(), "unknown"),
+        (declared != "", declared),
+        (total == 0, "unknown"),
+        (estimated > 0, "estimated"),
+        else_="billed",
+    )
     # Parts that are only bare zeros say nothing.
-    by_parts = fn("ifNull", (parts > 0) | (has_parts & (total == 0) & (declared > UNKNOWN)), False)
-    columns = {
-        "cost_state": fn("arrayElement", STATE_NAMES, state, type="string"),
-        "total_cost_usd": when(state == UNKNOWN, None, total),
-        "billed_cost_usd": when(by_parts, billed, state >= BILLED, total, None),
-        "estimated_cost_usd": when(by_parts, estimated, state == ESTIMATED, total, None),
-    }
-    return columns, {
-        "unexplained_zero": (total == 0) & (declared == 0),
+    by_parts = (parts > 0) | (parts.notnull() & (total == 0) & ~ch.is_in(declared, ["", "unknown"]))
+    return {
+        "cost_state": state,
+        "total_cost_usd": (state == "unknown").ifelse(None, total),
+        "billed_cost_usd": ibis.cases((by_parts, billed), (ch.is_in(state, ["billed", *FREE_STATES]), total)),
+        "estimated_cost_usd": ibis.cases((by_parts, estimated), (state == "estimated", total)),
+        "unexplained_zero": ((total == 0) & (declared == "")).fill_null(False),
         "invalid_cost": in_dollars & cells.is_given("total_cost_usd") & stated.isnull(),
         "no_exchange_rate": ~in_dollars,
     }
 
 
-def _typed(value: ir.Value | None, dtype: str) -> ir.Value:
-    return cast(([] if dtype.startswith("array") else None) if value is None else value, dtype)
-
-
-def _ns(time: ir.TimestampValue) -> ir.IntegerValue:
-    return fn("toUnixTimestamp64Nano", fn("toDateTime64", time, 9), type="int64")
-
-
 def _is_filled(text: ir.StringValue) -> ir.BooleanValue:
-    return ~is_in(text, sorted({*BLANKS, *NO_TEXT}))
-
-
-def _root_span(row: dict[str, Any], attributes: dict[str, str]) -> Span:
-    return Span(
-        span_id=ROOT_SPAN_ID,
-        parent_id="",
-        name=row["root_name"] or "",
-        status="error" if row["outcome"] == "terminal_error" else "unset",
-        status_message="",
-        start_ns=nanoseconds(row["started_at"]),
-        duration_ns=-1 if row[LATENCY] is None else row[LATENCY] * MILLISECOND_NS,
-        role="",
-        call_like=False,
-        attributes=attributes,
-    )
+    return ~ch.is_in(text, sorted({*BLANKS, *NO_TEXT}))

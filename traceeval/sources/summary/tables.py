@@ -16,11 +16,13 @@ from typing import TextIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceeval.clickhouse import identifier, quote
-from traceeval.clickhouse.engine import Engine, local, path_pattern
+from traceeval.clickhouse.embedded import local, path_pattern
+from traceeval.clickhouse.engine import Engine
+from traceeval.clickhouse.sql import identifier, quote
 from traceeval.common import disk
+from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
-from traceeval.sources.base import Part, StoredTable
+from traceeval.sources.stored import Part, StoredTable
 
 SEPARATORS = ",;\t|"
 TITLE_LINES = 50
@@ -48,7 +50,9 @@ class Table:
         # Until a merge, such a table holds a row's older versions too.
         replaces = table.engine.rows(f"SELECT 1 FROM system.tables WHERE {about}")
         columns = table.columns()
-        text = f"(SELECT {', '.join(map(identifier, columns))} FROM {table.path}{' FINAL' * len(replaces)})"
+        text = (
+            f"(SELECT {', '.join(map(identifier, columns))} FROM {table.path}{' FINAL' if replaces else ''})"
+        )
         return Table(f"The table {table.name}", table.engine, columns, lambda: text, table.parts)
 
 
@@ -82,7 +86,7 @@ def _plainly_named(path: Path) -> Path:
     path = path.resolve()
     if not re.search(r"[*?{}\ud800-\udfff]|::", str(path)):
         return path
-    link = disk.cache_folder() / "links" / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+    link = HERE.cache / "links" / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
     with disk.replacing(link) as partial:
         partial.symlink_to(path)
     return link

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from traceeval.analyses.metrics import COST, LATENCY
-from traceeval.analyses.tables import keys_of
-from traceeval.charts.drawing import MUTED, Chart, Spec, themed
-from traceeval.display.results import format_cell
+from traceeval import charts
+from traceeval.charts.theme import MUTED, Spec
+from traceeval.display.results import format_cell, keys_of
+from traceeval.schema.columns import COST, LATENCY
 
 MAX_GROUPS = 40
 WIDTH = 620
@@ -28,7 +28,9 @@ class Groups:
             sizes[key] = sizes.get(key, 0) + amount
         self.keys = sorted(sizes, key=lambda key: -sizes[key])[:limit]
         self.names = [self._name(key) for key in self.keys]
-        self.notes = [f"The largest {limit} of {len(sizes):,} groups are shown."] * (len(sizes) > limit)
+        self.notes = (
+            [f"The largest {limit} of {len(sizes):,} groups are shown."] if len(sizes) > limit else []
+        )
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -170,7 +172,7 @@ def panels(rows: pd.DataFrame, layers: list[Spec], count: int, own: str = "", he
     }
 
 
-def nothing(title: str, reason: str, notes: Iterable[str] = ()) -> Chart:
+def nothing(title: str, reason: str, notes: Iterable[str] = ()) -> "charts.Chart":
     """Stands in for a chart with nothing to draw, and says why."""
     said = layer("text", {"color": MUTED, "fontSize": 13}, text={"value": reason})
-    return themed({"data": {"values": [{}]}, **said, "width": WIDTH, "height": 60}, title, notes)
+    return charts.themed({"data": {"values": [{}]}, **said, "width": WIDTH, "height": 60}, title, notes)

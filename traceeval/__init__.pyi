@@ -1,0 +1,15 @@
+from .api.snapshot import Snapshot as Snapshot
+from .api.source import Source as Source
+from .api.source import connect as connect
+from .contracts.model import Contract as Contract
+from .contracts.model import load_contract as load_contract
+from .errors import TraceevalError as TraceevalError
+from .exports import Export as Export
+from .exports import diff as diff
+from .exports import explain as explain
+from .exports import export as export
+from .exports import refill as refill
+from .exports import verify as verify
+from .reviews import review as review
+from .workspace.checking import check as check
+from .workspace.reproducing import reproduce as reproduce

@@ -1,0 +1,83 @@
+"""Estimates and currencies, as joins to a price table's rows."""
+
+import ibis
+import ibis.expr.types as ir
+
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.relations import looked_up
+from traceeval.clickhouse.steps import Steps
+from traceeval.common.window import DAY_NS, SECOND_NS
+from traceeval.pricing import PriceTable
+from traceeval.pricing.rates import EXCHANGE_RATES, RATES, exchange_rows, rate_rows
+from traceeval.pricing.schema import DAY_SECONDS, MAX_TOKENS
+from traceeval.rollup.usage import is_foreign
+
+
+def in_dollars(steps: Steps, spans: ir.Table, prices: PriceTable) -> ir.Table:
+    """Adds `dollars`, which is NULL for a currency with no rate on that day."""
+    rates = steps.upload("exchange_rates", list(exchange_rows(prices.prices.exchange_rates)), EXCHANGE_RATES)
+    return steps.run(_converted, spans, rates)
+
+
+def _converted(spans: ir.Table, rates: ir.Table) -> ir.Table:
+    foreign = spans.filter(is_foreign(spans)).select("span_key", "currency", "written_amount", "start_ns")
+    rows = foreign.inner_join(rates, "currency")
+    rows = rows.filter(_within(rows, "day", rows.start_ns // DAY_NS))
+    product = ch.multiply(rows.usd_per_unit, rows.written_amount)
+    converted = rows.select("span_key", converted=ch.to_money(product))
+    spans = looked_up(spans, converted, "span_key")
+    return spans.mutate(dollars=is_foreign(spans).ifelse(spans.converted, spans.written_amount))
+
+
+def priced(steps: Steps, calls: ir.Table, prices: PriceTable | None) -> ir.Table:
+    """The calls with their estimates. Any that they had from another table are replaced."""
+    pairs = [(row["provider"], row["model"]) for row in steps.rows(_models, calls)] if prices else []
+    rates = steps.upload("rates", list(rate_rows(prices.matcher, pairs)) if prices else [], RATES)
+    return steps.run(_with_estimates, calls, rates)
+
+
+def _models(calls: ir.Table) -> ir.Table:
+    return calls.filter(calls.needs_price).select("provider", "model").distinct()
+
+
+def _within(rows: ir.Table, unit: str, value: ir.IntegerValue) -> ir.BooleanValue:
+    return (value >= rows[f"since_{unit}"]) & (value < rows[f"until_{unit}"])
+
+
+def _with_estimates(calls: ir.Table, rates: ir.Table) -> ir.Table:
+    rows = calls.filter(calls.needs_price).inner_join(rates, ["provider", "model"])
+    rows = rows.filter(
+        _within(rows, "day", rows.start_ns // DAY_NS),
+        _within(rows, "second", rows.start_ns // SECOND_NS % DAY_SECONDS),
+        _within(rows, "tokens", rows.input_tokens),
+    )
+    calls = looked_up(calls, rows.select("span_key", estimate=_estimate(rows)), "span_key")
+    return calls.mutate(
+        cost_usd=calls.needs_price.ifelse(calls.estimate, calls.cost_usd),
+        state=ibis.cases(
+            (~calls.needs_price, calls.state), (calls.estimate.isnull(), "unknown"), else_="estimated"
+        ),
+    )
+
+
+def _estimate(rows: ir.Table) -> ir.DecimalValue:
+    """NULL for tokens that have no rate, and for counts that cannot be."""
+    read, written, made, reasoning = (
+        rows[f"{name}_tokens"].fill_null(0) for name in ("cached_input", "cache_write", "output", "reasoning")
+    )
+    # Reasoning is split off only where it has a rate of its own, as its count may exceed the output's.
+    reasoning = (rows.reasoning != rows.output).ifelse(reasoning, rows.output.isnull().ifelse(reasoning, 0))
+    counts = {
+        "input": rows.input_tokens - read - written,
+        "cache_read": read,
+        "cache_write": written,
+        "output": made - reasoning,
+        "reasoning": reasoning,
+    }
+    microdollars = rows.request
+    for rate, count in counts.items():
+        possible = count.between(0, MAX_TOKENS).ifelse(count, None)
+        # A NULL still holds a number, which must not overflow the product.
+        charge = ch.multiply(rows[rate], possible.fill_null(0))
+        microdollars += ibis.cases((count == 0, 0), (possible.notnull(), charge))
+    return ch.to_money(ch.multiply(microdollars, ch.sql("toDecimal32('0.000001', 6)", "decimal(9, 6)")))

@@ -1,0 +1,156 @@
+"""A snapshot's data: the three tables of a window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Self
+
+import ibis.expr.types as ir
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.engine import Engine, engine_of
+from traceeval.common.window import DAY_NS, Moment, Window, nanoseconds, parse_time
+from traceeval.errors import TraceevalError
+from traceeval.pricing import PriceTable
+from traceeval.schema.columns import CALLS, LATENCY, ROOTS, SPANS, root_columns
+from traceeval.schema.values import is_possible, whole_ms
+from traceeval.snapshots.facts import Facts
+from traceeval.snapshots.refresh import refresh
+from traceeval.snapshots.stores import store_for
+from traceeval.snapshots.stretches import schemas
+from traceeval.sources.batches import EARLIEST_NS, LATEST_NS, Batch, Scan
+from traceeval.sources.source import TraceSource
+
+IDS_PER_QUERY = 5000  # under a server's default limit of 256 KiB a query
+
+
+@dataclass(eq=False, repr=False)
+class SnapshotData:
+    source: TraceSource
+    window: Window
+    prices: PriceTable | None
+    rows: ir.Table
+    """The roots as kept, with the columns of `columns.DETAILS`."""
+    span_rows: ir.Table
+    call_rows: ir.Table
+    facts: Facts
+    notes: list[str]
+    batches: list[Batch]
+    """The window in pieces that fit in memory."""
+
+    @classmethod
+    def take(
+        cls, source: TraceSource, since: Moment | None, until: Moment | None, prices: PriceTable | None
+    ) -> Self:
+        """An end that is None is the source's own."""
+        try:
+            start, end = (parse_time(bound) if bound else None for bound in (since, until))
+        except ValueError as error:
+            raise TraceevalError(f"The window: {error}.") from None
+        if start and end:
+            Window(start, end)  # refuses an empty one
+        scan = Scan(nanoseconds(start) if start else EARLIEST_NS, nanoseconds(end) if end else LATEST_NS)
+        with source.open() as layout:
+            store = store_for(layout)
+            kept = refresh(layout, source.location.name, scan.whole_days(), prices, store)
+
+        def table(kind: str) -> ir.Table:
+            rows = kept.table(store, kind, schemas(source.settings))
+            if any(bound and nanoseconds(bound) % DAY_NS for bound in (start, end)):
+                rows = rows.filter(scan.holds(rows.trace_start_ns))
+            return store.engine.view(rows, kind)
+
+        roots = table("roots")
+        if not (start and end):
+            (found,) = store.engine.rows(
+                roots.aggregate(first=roots.started_at.min(), last=roots.started_at.max())
+            )
+            if found["first"] is None:
+                raise TraceevalError(
+                    f"{source.location.name} has no traces{' in that window' if start or end else ''}."
+                )
+            start = start or found["first"].replace(hour=0, minute=0, second=0, microsecond=0)
+            # Just past the last trace, so that a contract on a live source does not take in later ones.
+            end = end or found["last"].replace(microsecond=0) + timedelta(seconds=1)
+        window, notes = Window(parse_time(start), parse_time(end)), layout.notes + kept.notes
+        return cls(
+            source, window, prices, roots, table("spans"), table("calls"), kept.facts, notes, kept.batches
+        )
+
+    @property
+    def engine(self) -> Engine:
+        return engine_of(self.rows)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.source.settings.labels)
+
+    @property
+    def ranges(self) -> list[Scan]:
+        """The batches' starts, in order."""
+        return list(dict.fromkeys(batch.starts for batch in self.batches))
+
+    @property
+    def scan(self) -> Scan:
+        """All that the batches read."""
+        return Scan(self.batches[0].scan.since_ns, self.batches[-1].scan.until_ns)
+
+    @cached_property
+    def roots(self) -> ir.Table:
+        """One row per trace, as a lazy ibis table."""
+        return self.rows.select(list(root_columns(self.labels)))
+
+    @cached_property
+    def spans(self) -> ir.Table:
+        """One row per distinct span of those traces, as a lazy ibis table."""
+        return public_spans(self.span_rows).select(SPANS)
+
+    @cached_property
+    def calls(self) -> ir.Table:
+        """One row per counted call of those traces, as a lazy ibis table."""
+        return public_calls(self.call_rows).select(CALLS)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Names the traces with their latencies and costs, wherever and in whatever order they are stored."""
+        rows = self.rows
+        known = (
+            ch.to_text(rows[name]).fill_null("")
+            for name in (LATENCY, "billed_cost_usd", "estimated_cost_usd")
+        )
+        query = rows.aggregate(digest=ch.to_integer(ch.sip_hash(rows.trace_id, *known).sum()))
+        return f"{self.engine.rows(query)[0]['digest'] % 2**64:016x}"
+
+
+def public_spans(rows: ir.Table) -> ir.Table:
+    duration = is_possible(rows.duration_ns).ifelse(rows.duration_ns, None)
+    return _public(rows, duration, "span_id", "parent_span_id", "name", "service", "kind", "tool")
+
+
+def public_calls(rows: ir.Table) -> ir.Table:
+    return _public(rows, rows.duration_ns, "span_id", "provider", "model")
+
+
+def _public(rows: ir.Table, duration_ns: ir.IntegerValue, *texts: str) -> ir.Table:
+    return rows.mutate(
+        **{name: ch.valid_utf8(rows[name]).nullif("") for name in texts},
+        started_at=ch.cast(ch.from_nanoseconds(rows.start_ns), ROOTS["started_at"]),
+        duration_ms=whole_ms(duration_ns),
+    )
+
+
+def of_traces(rows: ir.Table, trace_ids: Sequence[str]) -> pa.Table:
+    """The rows that have one of these ids, in any order."""
+    chunks = (trace_ids[at : at + IDS_PER_QUERY] for at in range(0, len(trace_ids) or 1, IDS_PER_QUERY))
+    found = (engine_of(rows).arrow(rows.filter(ch.is_in(rows.trace_id, chunk))) for chunk in chunks)
+    return pa.concat_tables(found).combine_chunks()
+
+
+def rows_by_id(rows: ir.Table, trace_ids: Sequence[str], *columns: str, **values: ir.Value) -> pa.Table:
+    """One row for each id, in their order. It is all NULL for an id that the table lacks."""
+    named = [value.name(name) for name, value in values.items()]
+    found = of_traces(rows.select("trace_id", *columns, *named), trace_ids)
+    return found.take(pc.index_in(pa.array(trace_ids, pa.string()), found["trace_id"].combine_chunks()))
