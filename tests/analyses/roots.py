@@ -34,7 +34,7 @@ def root(ms=100, usd=None, scenario="a", **columns):
 
 def snapshot_of(roots, since=START):
     schema = kept_roots([])
-    absent = {name: False for name, dtype in schema.items() if dtype == "!boolean"} | {"stated_total": ""}
+    absent = {name: False for name, dtype in schema.items() if dtype == "!boolean"}
     roots = [absent | {"trace_id": f"{n:032x}", "trace_key": n} | each for n, each in enumerate(roots)]
     for each in roots:
         parts = [each.get(f"{part}_cost_usd") for part in ("billed", "estimated")]

@@ -20,7 +20,6 @@ from traceeval.content.reading import ContentReader
 from traceeval.display.results import Result, format_cell, mask_texts
 from traceeval.errors import TraceevalError
 from traceeval.schema.spans import MAX_DURATION_NS, Span
-from traceeval.snapshots.data import of_traces
 
 EXCERPT = 400
 MAX_INDENT = 8
@@ -52,9 +51,9 @@ class Trace(Result):
         self.trace_id = root["trace_id"]
         found = next(traces_with_content(snapshot, [self.trace_id]), None)
         calls = snapshot.call_rows
-        calls = of_traces(
-            calls.filter(calls.trace_start_ns == root["trace_start_ns"]), [self.trace_id]
-        ).to_pylist()
+        calls = snapshot.engine.rows(
+            calls.filter(calls.trace_start_ns == root["trace_start_ns"], calls.trace_key == root["trace_key"])
+        )
 
         paid = {call["cost_span_id"] or call["span_id"]: call for call in calls}
         tree = _as_tree(found.spans if found else [])

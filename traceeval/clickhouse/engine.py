@@ -19,7 +19,7 @@ from traceeval.clickhouse.compiler import Compiler, TableExpression
 from traceeval.errors import TraceevalError
 
 Query: TypeAlias = ir.Table | str
-Parameters: TypeAlias = Mapping[str, int] | None
+Parameters: TypeAlias = Mapping[str, int | str] | None
 Reply = TypeVar("Reply")
 
 # Errors that a smaller batch can cure, by their names in ClickHouse's ErrorCodes.cpp.
@@ -97,7 +97,7 @@ class Engine(Backend):
         """The whole result in a ClickHouse output format. A statement has none, and no format."""
         sql = self.to_sql(query)
         # With parameters that the query lacks, the driver would take each % in it for one.
-        used = {name: value for name, value in (parameters or {}).items() if f"{{{name}:Int64}}" in sql}
+        used = {name: value for name, value in (parameters or {}).items() if f"{{{name}:" in sql}
         return self.send(lambda: self.client.raw_query(sql, used, fmt=form or None))
 
     def arrow(self, query: Query, parameters: Parameters = None) -> pa.Table:

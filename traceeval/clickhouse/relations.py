@@ -16,25 +16,21 @@ def looked_up(rows: ir.Table, others: ir.Table, key: str) -> ir.Table:
     return rows.any_left_join(others, key).select(rows, *added)
 
 
-def ranked_repeats(steps: Steps, rows: ir.Table, key: str, order: Order) -> ir.Table:
-    """The rows that share their key, each with its `place` from 0. They are few, so only they are sorted."""
-    return steps.run(_ranked_repeats, rows, steps.run(_repeated_keys, rows, key), key, order)
-
-
 def first_of_each(steps: Steps, rows: ir.Table, key: str, order: Order) -> tuple[ir.Table, ir.Table]:
     """One row for each key, and the keys that had several."""
-    repeated = steps.run(_repeated_keys, rows, key)
+    repeated = steps.run(repeated_keys, rows, key)
     if not steps.count(repeated):
         return rows, repeated
     return steps.run(_firsts, rows, steps.run(_ranked_repeats, rows, repeated, key, order), key), repeated
 
 
-def _repeated_keys(rows: ir.Table, key: str) -> ir.Table:
+def repeated_keys(rows: ir.Table, key: str) -> ir.Table:
     counts = rows.group_by(key).aggregate(rows=rows.count())
     return counts.filter(counts.rows > 1).select(key)
 
 
 def _ranked_repeats(rows: ir.Table, repeated: ir.Table, key: str, order: Order) -> ir.Table:
+    """They are few, so only they are sorted."""
     repeats = rows.filter(rows[key].isin(repeated[key]))
     return repeats.mutate(place=ibis.row_number().over(group_by=key, order_by=order(repeats)))
 

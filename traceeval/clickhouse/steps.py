@@ -5,9 +5,11 @@ import secrets
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import ibis
+import ibis.expr.operations as ops
 import ibis.expr.types as ir
 
 from traceeval.clickhouse.embedded import Embedded, received
@@ -16,6 +18,8 @@ from traceeval.clickhouse.sql import identifier, structure
 
 Step = Callable[..., ir.Table]
 TABLE_PREFIX = "traceeval_"
+# Working out both sides of a test is quicker than copying the rows of each. So neither side may raise.
+_EAGER = "SETTINGS short_circuit_function_evaluation = 'disable'"
 
 
 @dataclass(frozen=True)
@@ -28,93 +32,103 @@ class Compiled:
 class Steps:
     """Results are Memory tables: temporary ones, or on a server those of its scratch `database`.
 
-    A step is a function from tables to a table. It is called and compiled once for the same inputs, and then
-    runs again for each batch with that batch's query parameters.
+    A step is a function from tables to a table. It is called and compiled once for inputs with the same
+    columns: the tables' names, like a batch's times, are query parameters.
     """
 
     def __init__(self, engine: Engine, database: str | None = None) -> None:
         self.engine = engine
-        self.parameters: Mapping[str, int] = {}
+        self._parameters: Mapping[str, int] = {}
         self._kind = "TABLE" if database else "TEMPORARY TABLE"
-        self._prefix = f"{identifier(database)}." if database else ""
-        self._prefix += f"{TABLE_PREFIX}step_{secrets.token_hex(6)}_"
-        self._compiled: dict[Hashable, Compiled] = {}
-        self._paths: dict[Hashable, str] = {}
-        self._views: dict[Hashable, ir.Table] = {}
-        self._stored: dict[str, None] = {}
+        self._database = f"{identifier(database)}." if database else ""
+        self._names: dict[Hashable, str] = {}
+        self._compile_for_source = cache(_compile.__wrapped__)  # the shared cache would keep a source open
 
     @contextmanager
     def batch(self, **parameters: int) -> Iterator[None]:
         """Results last until the end of this block."""
-        self.parameters = parameters
+        self._parameters = parameters
         with self.engine.session():
             try:
                 yield
             finally:
                 with suppress(QueryError):  # if the server is gone, the first error says so
-                    while self._stored:
-                        self.engine.command(f"DROP {self._kind} IF EXISTS {self._stored.popitem()[0]}")
+                    self.keep_only()
 
-    def compiled(self, step: Step, *inputs: Hashable) -> Compiled:
-        if (step, inputs) not in self._compiled:
-            query = step(*inputs)
-            engine = engine_of(query)
-            self._compiled[step, inputs] = Compiled(engine, engine.to_sql(query), query.schema())
-        return self._compiled[step, inputs]
+    def keep_only(self, *tables: ir.Table) -> None:
+        """Free the memory of every other result."""
+        if names := [self._names.pop(table) for table in set(self._names) - set(tables)]:
+            paths = ", ".join(self._database + name for name in names)
+            self.engine.command(f"DROP {self._kind} IF EXISTS {paths}")
+
+    def compiled(self, step: Step, *inputs: Hashable) -> tuple[Compiled, Mapping[str, int | str]]:
+        """The query of `step(*inputs)`, and its parameters."""
+        names = {f"input_{n}": self._names[each] for n, each in enumerate(inputs) if each in self._names}
+        general = tuple(self._general(each, f"input_{n}") for n, each in enumerate(inputs))
+        reads_source = hasattr(step, "__self__") or not names
+        query = (self._compile_for_source if reads_source else _compile)(step, general)
+        return query, {**self._parameters, **names}
+
+    def _general(self, given: Hashable, parameter: str) -> Hashable:
+        """A table as its node, since two nodes are equal when they are built alike."""
+        if not isinstance(given, ir.Table):
+            return given
+        if given in self._names:
+            given = self.engine.table_at(f"{self._database}{{{parameter}:Identifier}}", given.schema())
+        return given.op()
 
     def run(self, step: Step, *inputs: Hashable) -> ir.Table:
         """Store `step(*inputs)`. If it reads a source on another server, its rows are fetched."""
-        return self._store(self.compiled(step, *inputs), step.__name__, (step, inputs))
-
-    def load(self, step: Step, *inputs: Hashable) -> ir.Table:
-        """As `run`, into one table whatever the inputs, so that the steps after it are compiled once."""
-        query = self.compiled(step, *inputs)
-        return self._store(query, step.__name__, (step, query.schema))
-
-    def _store(self, query: Compiled, name: str, slot: Hashable) -> ir.Table:
-        path = self._paths.setdefault(slot, f"{self._prefix}{len(self._paths)}_{name.strip('_')}")
+        query, parameters = self.compiled(step, *inputs)
+        table, create = self._new(step.__name__, query.schema)
         if query.engine is self.engine or isinstance(query.engine, Embedded):
             with query.engine.session():
-                self._create(path, f"ENGINE = Memory AS {query.sql}")
+                self.engine.command(f"{create} ENGINE = Memory AS {query.sql} {_EAGER}", parameters)
         else:
-            with received(query.engine.raw(query.sql, "Native", self.parameters), query.schema) as rows:
-                self._create(path, f"ENGINE = Memory AS SELECT * FROM {rows}")
-        if path not in self._views:
-            self._views[path] = self.engine.table_at(path, query.schema, name)
-        return self._views[path]
-
-    def view(self, step: Step, *inputs: Hashable) -> ir.Table:
-        """`step(*inputs)` as a lazy table that is not stored, and is the same object for every batch."""
-        if (step, inputs) not in self._views:
-            self._views[step, inputs] = step(*inputs)
-        return self._views[step, inputs]
+            with received(query.engine.raw(query.sql, "Native", parameters), query.schema) as rows:
+                self.engine.command(f"{create} ENGINE = Memory AS SELECT * FROM {rows}")
+        return table
 
     def rows(self, step: Step, *inputs: Hashable) -> list[dict[str, Any]]:
         """The few rows of `step(*inputs)`, for Python to decide on."""
-        query = self.compiled(step, *inputs)
-        return query.engine.rows(query.sql, self.parameters)
+        query, parameters = self.compiled(step, *inputs)
+        return query.engine.rows(query.sql, parameters)
 
     def count(self, table: ir.Table, where: Callable[[ir.Table], ir.BooleanValue] | None = None) -> int:
         return self.rows(_count, table, where)[0]["rows"]
 
     def upload(self, name: str, rows: Sequence[Mapping[str, Any]], schema: Mapping[str, str]) -> ir.Table:
         """A small table from Python. Its rows must be distinct."""
-        path = self._prefix + name
-        self._create(path, f"({structure(schema)}) ENGINE = Memory")
-        if rows:
-            lines = "\n".join(json.dumps(row, default=lambda number: f"{number:f}") for row in rows)
-            self.engine.command(f"INSERT INTO {path} FORMAT JSONEachRow\n{lines}")
-        # An INSERT whose reply was lost is sent again.
-        return self._views.setdefault(path, self.engine.table_at(f"(SELECT DISTINCT * FROM {path})", schema))
+        table, create = self._new(name, ibis.schema(schema))
+        self.engine.command(f"{create} ({structure(schema)}) ENGINE = Memory")
+        if not rows:
+            return table
+        lines = "\n".join(json.dumps(row, default=lambda number: f"{number:f}") for row in rows)
+        self.engine.command(f"INSERT INTO {self._database}{self._names[table]} FORMAT JSONEachRow\n{lines}")
+        return self.run(_distinct, table)  # an INSERT whose reply was lost is sent again
 
-    def _create(self, path: str, definition: str) -> None:
-        self._stored[path] = None
-        self.engine.command(f"CREATE OR REPLACE {self._kind} {path} {definition}", self.parameters)
+    def _new(self, label: str, schema: ibis.Schema) -> tuple[ir.Table, str]:
+        """A table that is yet to be made, and how the statement that makes it begins."""
+        name = f"{TABLE_PREFIX}step_{secrets.token_hex(8)}_{label.strip('_')}"
+        table = self.engine.table_at(self._database + name, schema, label)
+        self._names[table] = name
+        return table, f"CREATE OR REPLACE {self._kind} {self._database}{name}"
+
+
+@lru_cache(maxsize=512)
+def _compile(step: Step, inputs: tuple[Hashable, ...]) -> Compiled:
+    query = step(*(each.to_expr() if isinstance(each, ops.Relation) else each for each in inputs))
+    engine = engine_of(query)
+    return Compiled(engine, engine.to_sql(query), query.schema())
 
 
 def as_it_is(table: ir.Table) -> ir.Table:
     """The step that only stores a table."""
     return table
+
+
+def _distinct(table: ir.Table) -> ir.Table:
+    return table.distinct()
 
 
 def _count(table: ir.Table, where: Callable[[ir.Table], ir.BooleanValue] | None) -> ir.Table:

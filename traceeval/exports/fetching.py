@@ -79,8 +79,8 @@ class Fetch:
 
     def _calls(self) -> Callable[[str], list[dict[str, Any]]]:
         """From a trace id to its calls, in order of start."""
-        calls = public_calls(self.snapshot.call_rows).select("trace_id", "start_ns", *CALL)
-        found = of_traces(calls, self.trace_ids)
+        calls = public_calls(self.snapshot.with_trace_ids(self.snapshot.call_rows))
+        found = of_traces(calls.select("trace_id", "start_ns", *CALL), self.trace_ids)
         order = [(name, "ascending") for name in ("trace_id", "start_ns", "span_id")]
         return grouped_rows(found.sort_by(order), "trace_id")
 

@@ -32,24 +32,26 @@ class RolledUp:
 
 def roll_up(steps: Steps, deliveries: ir.Table, rules: Rules, table: PriceTable | None) -> RolledUp:
     """From the source's flat rows to the tables of the traces that start in the current batch."""
-    deliveries = steps.run(spans.identified, deliveries)
-    distinct = spans.distinct_spans(steps, deliveries)
+    identified = steps.run(spans.identified, deliveries)
+    distinct = spans.distinct_spans(steps, identified)
     root_spans, several_roots = spans.root_spans(steps, distinct)
-    bounds = steps.run(spans.trace_bounds, deliveries, root_spans, rules.margin_ns)
+    bounds = steps.run(spans.trace_bounds, identified, root_spans, rules.margin_ns)
     counted = trees.with_ancestry(steps, steps.run(spans.spans_in_reach, distinct, bounds))
+
+    totals = steps.run(roots.span_totals, counted)
+    facts = steps.run(roots.root_facts, root_spans, rules.mapping)
+    traces = steps.run(roots.from_spans, bounds, totals, facts, several_roots, rules.samplers)
 
     call_spans = steps.run(usage.call_spans, counted)
     has_foreign_amounts = steps.count(call_spans, usage.is_foreign) > 0
     if has_foreign_amounts and table:
         call_spans = prices.in_dollars(steps, call_spans, table)
-    unpriced = calls.count_calls(steps, steps.run(usage.with_usage, call_spans))
+    call_spans = steps.run(usage.with_usage, call_spans)
 
-    totals, facts = (
-        steps.run(roots.span_totals, counted),
-        steps.run(roots.root_facts, root_spans, rules.mapping),
-    )
-    traces = steps.run(roots.from_spans, bounds, totals, facts, several_roots, rules.samplers)
-    return RolledUp(counted, *price(steps, unpriced, traces, table), bounds, has_foreign_amounts)
+    kept = steps.run(spans.as_kept, counted)
+    steps.keep_only(kept, bounds, traces, call_spans, *([deliveries] if has_foreign_amounts else []))
+    unpriced = calls.count_calls(steps, call_spans)
+    return RolledUp(kept, *price(steps, unpriced, traces, table), bounds, has_foreign_amounts)
 
 
 def price(

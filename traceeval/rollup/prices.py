@@ -31,9 +31,15 @@ def _converted(spans: ir.Table, rates: ir.Table) -> ir.Table:
 
 def priced(steps: Steps, calls: ir.Table, prices: PriceTable | None) -> ir.Table:
     """The calls with their estimates. Any that they had from another table are replaced."""
+    if not steps.count(calls, _needs_price):
+        return calls
     pairs = [(row["provider"], row["model"]) for row in steps.rows(_models, calls)] if prices else []
     rates = steps.upload("rates", list(rate_rows(prices.matcher, pairs)) if prices else [], RATES)
     return steps.run(_with_estimates, calls, rates)
+
+
+def _needs_price(calls: ir.Table) -> ir.BooleanValue:
+    return calls.needs_price
 
 
 def _models(calls: ir.Table) -> ir.Table:
@@ -51,6 +57,7 @@ def _with_estimates(calls: ir.Table, rates: ir.Table) -> ir.Table:
         _within(rows, "second", rows.start_ns // SECOND_NS % DAY_SECONDS),
         _within(rows, "tokens", rows.input_tokens),
     )
+    rows = rows.mutate(**{f"{rate}_count": count for rate, count in _counts(rows).items()})
     calls = looked_up(calls, rows.select("span_key", estimate=_estimate(rows)), "span_key")
     return calls.mutate(
         cost_usd=calls.needs_price.ifelse(calls.estimate, calls.cost_usd),
@@ -60,22 +67,27 @@ def _with_estimates(calls: ir.Table, rates: ir.Table) -> ir.Table:
     )
 
 
-def _estimate(rows: ir.Table) -> ir.DecimalValue:
-    """NULL for tokens that have no rate, and for counts that cannot be."""
+def _counts(rows: ir.Table) -> dict[str, ir.IntegerValue]:
+    """How many tokens each rate applies to."""
     read, written, made, reasoning = (
         rows[f"{name}_tokens"].fill_null(0) for name in ("cached_input", "cache_write", "output", "reasoning")
     )
     # Reasoning is split off only where it has a rate of its own, as its count may exceed the output's.
     reasoning = (rows.reasoning != rows.output).ifelse(reasoning, rows.output.isnull().ifelse(reasoning, 0))
-    counts = {
+    return {
         "input": rows.input_tokens - read - written,
         "cache_read": read,
         "cache_write": written,
         "output": made - reasoning,
         "reasoning": reasoning,
     }
+
+
+def _estimate(rows: ir.Table) -> ir.DecimalValue:
+    """NULL for tokens that have no rate, and for counts that cannot be."""
     microdollars = rows.request
-    for rate, count in counts.items():
+    for rate in _counts(rows):
+        count = rows[f"{rate}_count"]
         possible = count.between(0, MAX_TOKENS).ifelse(count, None)
         # A NULL still holds a number, which must not overflow the product.
         charge = ch.multiply(rows[rate], possible.fill_null(0))

@@ -85,7 +85,8 @@ def root_facts(roots: ir.Table, mapping: Mapping) -> ir.Table:
         root_has_input=roots.has_input,
         stated_queue_wait=parse_count(text_of(roots, "queue_wait_ms")),
         stated_retries=parse_count(text_of(roots, "retry_count")),
-        stated_total=text_of(roots, "trace_cost"),
+        states_total=ch.filled(text_of(roots, "trace_cost")),
+        stated_amount=parse_amount(text_of(roots, "trace_cost")),
         stated_cost_state=parse_cost_state(text_of(roots, "cost_state")).nullif(""),
         stated_weight=_stated_weight(roots),
         sampled_away=ch.filled(summary),
@@ -145,7 +146,7 @@ def from_spans(
         "root_input_available": rows.root_has_input.fill_null(False) | rows.call_has_input,
         "sample_weight": ibis.coalesce(weight * stated_weight, weight, stated_weight),
         "stated_fallback": said("fallback"),
-        "stated_total": rows.stated_total.fill_null(""),
+        "states_total": rows.states_total.fill_null(False),
         "sampled_away": rows.sampled_away.fill_null(False),
         "only_root_kept": only_root_kept,
         "no_root": rows.completed.isnull(),
@@ -167,8 +168,8 @@ def call_totals(calls: ir.Table) -> ir.Table:
     state_order = ch.lookup(calls.state, {state: place for place, state in enumerate(COST_STATES)}, 99)
     return calls.group_by("trace_key").aggregate(
         **{name: calls[name].sum() for name in TOKENS if name != "cache_write_tokens"},
-        models=calls.model.collect(distinct=True),
-        pricing_versions=calls.pricing_version.collect(distinct=True),
+        models=calls.model.collect(),
+        pricing_versions=calls.pricing_version.collect(where=ch.filled(calls.pricing_version)),
         made=calls.count(where=calls.is_model_call),
         seen_retries=ibis.greatest(calls.retries, ch.to_integer(calls.retry)).sum(),
         fell_back=calls.fallback.any(),
@@ -193,9 +194,9 @@ def with_calls(traces: ir.Table, totals: ir.Table) -> ir.Table:
     rows = looked_up(traces.drop(*stale), totals, "trace_key")
     made = ch.to_integer(rows.made.fill_null(0))
     # With only a total on the root, the calls were sampled away, not absent.
-    is_uncounted = rows.only_root_kept | ((made == 0) & ch.filled(rows.stated_total))
+    is_uncounted = rows.only_root_kept | ((made == 0) & rows.states_total)
     fell_back = rows.stated_fallback.fill_null(False) | rows.fell_back.fill_null(False)
-    return rows.mutate(
+    rows = rows.mutate(
         models=distinct_names(rows.models),
         pricing_versions=distinct_names(rows.pricing_versions),
         model_calls=is_uncounted.ifelse(None, made),
@@ -206,39 +207,41 @@ def with_calls(traces: ir.Table, totals: ir.Table) -> ir.Table:
             name: rows.only_root_kept.ifelse(None, rows[name])
             for name in ("model_latency_ms", "max_model_call_ms", "retry_latency_ms", "retry_cost_usd")
         },
-        **_money(rows),
     )
+    return _with_money(rows)
 
 
-def _money(rows: ir.Table) -> dict[str, ir.Value]:
+def _with_money(rows: ir.Table) -> ir.Table:
     """A trace has the first state that one of its calls has. A total on the root replaces both."""
-    of_calls = ch.lookup(rows.first_state.fill_null(0), dict(enumerate(COST_STATES)), "unknown")
-    total, stated_state = parse_amount(rows.stated_total), rows.stated_cost_state
-    replaces = ((total > 0) | ((total == 0) & stated_state.notnull())).fill_null(False)
-    state = replaces.ifelse(stated_state.fill_null("billed"), of_calls)
-    billed = ibis.cases(
-        (~replaces, rows.calls_billed_usd), (ch.is_in(state, ["billed", *FREE_STATES]), total)
+    rows = rows.mutate(
+        of_calls=ch.lookup(rows.first_state.fill_null(0), dict(enumerate(COST_STATES)), "unknown")
     )
-    estimated = ibis.cases((~replaces, rows.calls_estimated_usd), (state == "estimated", total))
-    known = known_sum(billed, estimated)
-    whole = (state == "unknown").ifelse(None, known)
-    gap, tolerance = (
-        known_sum(rows.calls_billed_usd, rows.calls_estimated_usd) - whole,
-        ch.money(TOTAL_TOLERANCE),
+    stated, stated_state = rows.stated_amount, rows.stated_cost_state
+    replaces = ((stated > 0) | ((stated == 0) & stated_state.notnull())).fill_null(False)
+    rows = rows.mutate(
+        replaces=replaces, cost_state=replaces.ifelse(stated_state.fill_null("billed"), rows.of_calls)
     )
-    faults = {
-        "root_total_disagrees": (gap > tolerance) | ((-gap > tolerance) & (of_calls != "unknown")),
-        "unexplained_zero": rows.unexplained_zero | ((total == 0) & stated_state.isnull()),
-        "invalid_cost": rows.invalid_cost | (ch.filled(rows.stated_total) & total.isnull()),
-        "no_exchange_rate": rows.no_exchange_rate,
-    }
+
+    def part(of_calls: ir.DecimalValue, *states: str) -> ir.DecimalValue:
+        return ibis.cases((~rows.replaces, of_calls), (ch.is_in(rows.cost_state, states), rows.stated_amount))
+
+    rows = rows.mutate(
+        billed_cost_usd=part(rows.calls_billed_usd, "billed", *FREE_STATES),
+        estimated_cost_usd=part(rows.calls_estimated_usd, "estimated"),
+    )
+    known = known_sum(rows.billed_cost_usd, rows.estimated_cost_usd)
+    rows = rows.mutate(cost_usd=known, total_cost_usd=(rows.cost_state == "unknown").ifelse(None, known))
+    return rows.mutate(**{name: test.fill_null(False) for name, test in _money_faults(rows).items()})
+
+
+def _money_faults(rows: ir.Table) -> dict[str, ir.BooleanValue]:
+    gap = known_sum(rows.calls_billed_usd, rows.calls_estimated_usd) - rows.total_cost_usd
+    tolerance, stated = ch.money(TOTAL_TOLERANCE), rows.stated_amount
     return {
-        "cost_state": state,
-        "billed_cost_usd": billed,
-        "estimated_cost_usd": estimated,
-        "total_cost_usd": whole,
-        "cost_usd": known,
-        **{name: test.fill_null(False) for name, test in faults.items()},
+        "root_total_disagrees": (gap > tolerance) | ((-gap > tolerance) & (rows.of_calls != "unknown")),
+        "unexplained_zero": rows.unexplained_zero | ((stated == 0) & rows.stated_cost_state.isnull()),
+        "invalid_cost": rows.invalid_cost | (rows.states_total & stated.isnull()),
+        "no_exchange_rate": rows.no_exchange_rate,
     }
 
 

@@ -7,6 +7,7 @@ from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.relations import first_of_each, looked_up
 from traceeval.clickhouse.steps import Steps
 from traceeval.rollup.usage import SPAN_FIELDS
+from traceeval.schema.columns import KEPT_SPANS
 from traceeval.schema.spans import COPY_ORDER
 from traceeval.schema.values import is_possible, lowered, text_of
 from traceeval.sources.batches import STARTS
@@ -14,8 +15,20 @@ from traceeval.sources.fields import FLAGS
 from traceeval.tail_policy.weights import MARK
 
 _CARRIED = (
-    *("trace_key", "span_key", "parent_key", "trace_id", "span_id", "name", "service", "kind"),
-    *("start_ns", "duration_ns", "failed", "has_input", "call_like"),
+    "trace_key",
+    "span_key",
+    "parent_key",
+    "root_key",
+    "root_is_call_like",
+    "span_id",
+    "name",
+    "service",
+    "kind",
+    "start_ns",
+    "duration_ns",
+    "failed",
+    "has_input",
+    "call_like",
 )
 
 
@@ -105,7 +118,10 @@ def trace_bounds(deliveries: ir.Table, roots: ir.Table, margin_ns: int) -> ir.Ta
         **said,
     )
     end = roots.start_ns + is_possible(roots.duration_ns).ifelse(roots.duration_ns, 0)
-    traces = looked_up(traces, roots.select("trace_key", root_start="start_ns", root_end=end), "trace_key")
+    of_root = roots.select(
+        "trace_key", root_key="span_key", root_is_call_like="call_like", root_start="start_ns", root_end=end
+    )
+    traces = looked_up(traces, of_root, "trace_key")
     return traces.mutate(
         trace_start_ns=traces.root_start.fill_null(traces.first_ns),
         reach_since=(traces.root_start - margin_ns).fill_null(traces.first_ns),
@@ -116,9 +132,10 @@ def trace_bounds(deliveries: ir.Table, roots: ir.Table, margin_ns: int) -> ir.Ta
 def spans_in_reach(spans: ir.Table, traces: ir.Table) -> ir.Table:
     """The spans that count, of the traces that start in this batch. Only the root needs the other fields."""
     own = traces.filter(STARTS.holds(traces.trace_start_ns))
-    rows = looked_up(
-        spans, own.select("trace_key", "trace_start_ns", "reach_since", "reach_until"), "trace_key"
+    own = own.select(
+        "trace_key", "trace_start_ns", "reach_since", "reach_until", "root_key", "root_is_call_like"
     )
+    rows = looked_up(spans, own, "trace_key")
     rows = rows.filter(rows.start_ns.between(rows.reach_since, rows.reach_until))
     is_tool = rows.kind == "tool"
     says_failed = ch.is_in(lowered(text_of(rows, "tool_failed")), ["true", "1", "error"])
@@ -131,3 +148,7 @@ def spans_in_reach(spans: ir.Table, traces: ir.Table) -> ir.Table:
         tool=ibis.cases((~is_tool, ""), (ch.filled(tool), tool), else_=rows["name"]),
         tool_failed=is_tool & (rows.failed | says_failed),
     )
+
+
+def as_kept(spans: ir.Table) -> ir.Table:
+    return spans.select(list(KEPT_SPANS))

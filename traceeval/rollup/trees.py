@@ -21,14 +21,15 @@ def with_ancestry(steps: Steps, spans: ir.Table) -> ir.Table:
     return _walk(steps, steps.run(_without_cycles, steps.run(_at_parents, spans), walked), _next_ancestors)
 
 
-def nearest_above(steps: Steps, calls: ir.Table, column: str) -> ir.Table:
-    """Adds `<column>_above`: the value of the nearest call-like ancestor in which it is not 0."""
-    return _walk(steps, steps.run(_at_callers, calls, (column,), "above"), _next_above, column)
+def along_callers(
+    steps: Steps, calls: ir.Table, above: tuple[str, ...] = (), below: tuple[str, ...] = ()
+) -> ir.Table:
+    """What call-like spans learn from one another.
 
-
-def sums_below(steps: Steps, calls: ir.Table, columns: tuple[str, ...]) -> ir.Table:
-    """Adds `<column>_below` for each: its sum over the call-like descendants."""
-    return _walk(steps, steps.run(_at_callers, calls, columns, "below"), _next_below, columns)
+    `<column>_above` is the value of the nearest ancestor in which it is not 0, and `<column>_below` the sum
+    over all descendants.
+    """
+    return _walk(steps, steps.run(_at_callers, calls, above, below), _next_callers, above, below)
 
 
 def _walk(steps: Steps, rows: ir.Table, next_round: Step, *more: Hashable) -> ir.Table:
@@ -53,8 +54,14 @@ def _with_ancestor(rows: ir.Table, **columns: ir.Value) -> ir.Table:
 
 
 def _at_parents(spans: ir.Table) -> ir.Table:
-    zero = ch.unsigned(0)
-    return spans.mutate(up=spans.parent_key, depth=zero, caller_key=zero, in_cycle=False)
+    """The root's children need no round, and they are most spans."""
+    under_root = (spans.parent_key == spans.root_key).fill_null(False)
+    return spans.mutate(
+        up=under_root.ifelse(0, spans.parent_key),
+        depth=under_root.ifelse(ch.unsigned(1), 0),
+        caller_key=(under_root & spans.root_is_call_like).fill_null(False).ifelse(spans.parent_key, 0),
+        in_cycle=False,
+    )
 
 
 def _without_cycles(spans: ir.Table, walked: ir.Table) -> ir.Table:
@@ -70,26 +77,31 @@ def _next_ancestors(spans: ir.Table) -> ir.Table:
     return rows.mutate(
         up=rows.next_up.fill_null(0),
         depth=rows.depth + rows.climbed.fill_null(0),
-        caller_key=(rows.caller_key != 0).ifelse(rows.caller_key, rows.found.fill_null(0)),
+        caller_key=_nonzero(rows.caller_key, rows.found),
     ).select(spans.columns)
 
 
-def _at_callers(calls: ir.Table, columns: tuple[str, ...], side: str) -> ir.Table:
-    return calls.mutate(up=calls.caller_key, **{f"{name}_{side}": calls[name] * 0 for name in columns})
+def _at_callers(calls: ir.Table, above: tuple[str, ...], below: tuple[str, ...]) -> ir.Table:
+    found = {f"{name}_above": calls[name] * 0 for name in above}
+    return calls.mutate(up=calls.caller_key, **found, **{f"{name}_below": calls[name] * 0 for name in below})
 
 
-def _next_above(calls: ir.Table, column: str) -> ir.Table:
-    above = f"{column}_above"
-    rows = _with_ancestor(calls, found=(calls[column] != 0).ifelse(calls[column], calls[above]))
-    nearest = (rows[above] != 0).ifelse(rows[above], rows.found.fill_null(0))
-    return rows.mutate(up=rows.next_up.fill_null(0), **{above: nearest}).select(calls.columns)
-
-
-def _next_below(calls: ir.Table, columns: tuple[str, ...]) -> ir.Table:
-    linked = calls.filter(_is_linked(calls))
-    raised = linked.group_by(span_key=linked.up).aggregate(
-        **{f"{name}_raised": (linked[name] + linked[f"{name}_below"]).sum() for name in columns}
+def _next_callers(calls: ir.Table, above: tuple[str, ...], below: tuple[str, ...]) -> ir.Table:
+    rows = _with_ancestor(
+        calls, **{f"{name}_found": _nonzero(calls[name], calls[f"{name}_above"]) for name in above}
     )
-    rows = looked_up(_with_ancestor(calls), raised, "span_key")
-    sums = {f"{name}_below": rows[f"{name}_below"] + rows[f"{name}_raised"].fill_null(0) for name in columns}
-    return rows.mutate(up=rows.next_up.fill_null(0), **sums).select(calls.columns)
+    if below:
+        linked = calls.filter(_is_linked(calls))
+        raised = linked.group_by(span_key=linked.up).aggregate(
+            **{f"{name}_raised": (linked[name] + linked[f"{name}_below"]).sum() for name in below}
+        )
+        rows = looked_up(rows, raised, "span_key")
+    return rows.mutate(
+        up=rows.next_up.fill_null(0),
+        **{f"{name}_above": _nonzero(rows[f"{name}_above"], rows[f"{name}_found"]) for name in above},
+        **{f"{name}_below": rows[f"{name}_below"] + rows[f"{name}_raised"].fill_null(0) for name in below},
+    ).select(calls.columns)
+
+
+def _nonzero(first: ir.IntegerValue, second: ir.IntegerValue) -> ir.IntegerValue:
+    return (first != 0).ifelse(first, second.fill_null(0))

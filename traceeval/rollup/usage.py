@@ -16,6 +16,17 @@ SPAN_FIELDS = (
     "cache_hit",
     "cached_beside_input",
 )
+# Where and when a span is, which a call takes from one of its spans.
+PLACE = (
+    "trace_key",
+    "trace_start_ns",
+    "span_key",
+    "span_id",
+    "start_ns",
+    "duration_ns",
+    "failed",
+    "kind",
+)
 MAX_SPAN_USD = 1_000_000
 
 
@@ -34,8 +45,9 @@ def call_spans(spans: ir.Table) -> ir.Table:
     was_cached = column("cache_hit", ibis.literal(False)).fill_null(False)
     currency = ch.trim_spaces(text_of(rows, "currency")).upper()
     return rows.select(
-        *("trace_key", "trace_start_ns", "trace_id", "span_key", "span_id", "caller_key", "depth"),
-        *("start_ns", "duration_ns", "failed", "kind"),
+        *PLACE,
+        "caller_key",
+        "depth",
         is_top=rows.parent_key == 0,
         billing_key=key("billing_key"),
         response_key=key("response_key"),
@@ -46,7 +58,7 @@ def call_spans(spans: ir.Table) -> ir.Table:
         states_amount=ch.filled(cost),
         written_amount=parse_amount(cost),
         currency=(currency == "USD").ifelse("", currency),
-        is_later_attempt=(parse_count(text_of(rows, "attempt")) > 1).fill_null(False),
+        retry=(parse_count(text_of(rows, "attempt")) > 1).fill_null(False),
         retries=parse_count(text_of(rows, "own_retry_count")).fill_null(0),
     )
 
@@ -60,30 +72,27 @@ def is_foreign(spans: ir.Table) -> ir.BooleanValue:
 
 def with_usage(spans: ir.Table) -> ir.Table:
     """Tokens with their details inside them, and the amount if it can be used."""
-    dollars = (
-        spans.dollars if "dollars" in spans.columns else is_foreign(spans).ifelse(None, spans.written_amount)
-    )
+    if "dollars" not in spans.columns:
+        spans = spans.mutate(dollars=is_foreign(spans).ifelse(None, spans.written_amount))
     fault = ibis.cases(
         (~spans.states_amount, ""),
-        (spans.written_amount.isnull() | (dollars >= MAX_SPAN_USD), "invalid_cost"),
+        (spans.written_amount.isnull() | (spans.dollars >= MAX_SPAN_USD), "invalid_cost"),
         ((spans.written_amount == 0) & (spans.state == ""), "unexplained_zero"),
-        (dollars.isnull(), "no_exchange_rate"),
+        (spans.dollars.isnull(), "no_exchange_rate"),
         else_="",
     )
-    amount = ((fault == "") & (spans.state != "unknown")).ifelse(dollars, None)
-    tokens = _tokens(spans)
+    rows = spans.mutate(cost_fault=fault, **_tokens(spans))
+    amount = ((rows.cost_fault == "") & (rows.state != "unknown")).ifelse(rows.dollars, None)
     # All zeros is what instrumentors write when a stream reported no usage.
-    has_tokens = (tokens["input_tokens"].fill_null(0) > 0) | (tokens["output_tokens"].fill_null(0) > 0)
-    rows = spans.mutate(
-        **tokens,
+    has_tokens = (rows.input_tokens.fill_null(0) > 0) | (rows.output_tokens.fill_null(0) > 0)
+    rows = rows.mutate(
         amount=amount,
-        cost_fault=fault,
         # As counts, which can be summed over descendants.
         spans=ch.unsigned(1),
         with_tokens=has_tokens.ifelse(ch.unsigned(1), 0),
         with_amount=amount.notnull().ifelse(ch.unsigned(1), 0),
     )
-    return rows.drop(*_COUNTS, "cached_beside_input", "written_amount", "currency")
+    return rows.drop(*_COUNTS, "cached_beside_input", "written_amount", "dollars", "currency")
 
 
 def _tokens(spans: ir.Table) -> dict[str, ir.IntegerValue]:

@@ -62,7 +62,7 @@ def run(
         def answer(batch: Batch) -> tuple[Path, ir.Table, ir.Table]:
             with steps.batch(**batch.parameters):
                 spans = layout.spans(steps, read, sizes=True)
-                joined = steps.view(
+                joined = steps.run(
                     _joined, steps.run(questions.facts, spans, read), steps.run(as_it_is, roots)
                 )
                 local().write_parquet(joined, path := files.next())

@@ -94,16 +94,17 @@ DETAILS = _OF_TRACE | {
     "sampled_away": "!boolean",  # a sampler left only the trace's summary
     # What the spans say themselves. With the calls, it gives the roots again under other prices.
     "only_root_kept": "!boolean",
-    "stated_total": "!string",
+    "states_total": "!boolean",
+    "stated_amount": MONEY,
     "stated_cost_state": "string",
     "stated_retries": "int64",
     "stated_fallback": "boolean",
     **dict.fromkeys(FAULTS, "!boolean"),
 }
 
-# In these two, text that is not known is "".
+# In these two, text that is not known is "". A trace's id is with its root alone, as it is a third of a span.
 KEPT_SPANS = _OF_TRACE | {
-    **dict.fromkeys(("trace_id", "span_id", "parent_span_id", "name", "service", "kind", "tool"), "!string"),
+    **dict.fromkeys(("span_id", "parent_span_id", "name", "service", "kind", "tool"), "!string"),
     "start_ns": "!int64",
     "duration_ns": "!int64",
     "failed": "!boolean",
@@ -113,7 +114,7 @@ KEPT_SPANS = _OF_TRACE | {
 TOKENS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
 KEPT_CALLS = _OF_TRACE | {
     "span_key": "!uint64",
-    **dict.fromkeys(("trace_id", "span_id", "provider", "model", "pricing_version", "state"), "!string"),
+    **dict.fromkeys(("span_id", "provider", "model", "pricing_version", "state"), "!string"),
     "cost_span_id": "!string",  # the span whose amount was counted, when it is not `span_id`
     "cost_fault": "!string",  # one of FAULTS, where it left the cost unknown
     "cost_usd": MONEY,

@@ -106,12 +106,17 @@ class SnapshotData:
     @cached_property
     def spans(self) -> ir.Table:
         """One row per distinct span of those traces, as a lazy ibis table."""
-        return public_spans(self.span_rows).select(SPANS)
+        return public_spans(self.with_trace_ids(self.span_rows)).select(SPANS)
 
     @cached_property
     def calls(self) -> ir.Table:
         """One row per counted call of those traces, as a lazy ibis table."""
-        return public_calls(self.call_rows).select(CALLS)
+        return public_calls(self.with_trace_ids(self.call_rows)).select(CALLS)
+
+    def with_trace_ids(self, rows: ir.Table) -> ir.Table:
+        """Kept spans and calls have only their trace's key."""
+        joined = rows.inner_join(self.rows.select("trace_key", "trace_id"), "trace_key")
+        return joined.select(*rows.columns, "trace_id")
 
     @cached_property
     def fingerprint(self) -> str:

@@ -12,7 +12,7 @@ import msgspec
 
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.embedded import STEP_SETTINGS, local
-from traceeval.clickhouse.engine import Engine
+from traceeval.clickhouse.engine import Engine, Parameters
 from traceeval.clickhouse.server import Server
 from traceeval.clickhouse.sql import default_of, identifier, quote, structure
 from traceeval.clickhouse.steps import TABLE_PREFIX, Steps
@@ -39,7 +39,7 @@ class Store(ABC):
     def steps(self) -> Steps: ...
 
     @abstractmethod
-    def _write(self, name: str, sql: str, schema: Schema, steps: Steps) -> None: ...
+    def _write(self, name: str, sql: str, schema: Schema, parameters: Parameters) -> None: ...
 
     @abstractmethod
     def read(self, names: Sequence[str], schema: Schema) -> ir.Table: ...
@@ -53,7 +53,8 @@ class Store(ABC):
 
     def write(self, name: str, rows: ir.Table, schema: Schema, steps: Steps) -> str:
         """Keep these columns of a step's result."""
-        self._write(name, steps.compiled(_typed, rows, tuple(schema.items())).sql, schema, steps)
+        query, parameters = steps.compiled(_typed, rows, tuple(schema.items()))
+        self._write(name, query.sql, schema, parameters)
         return name
 
     def remember(self, name: str, record: msgspec.Struct) -> None:
@@ -90,9 +91,9 @@ class ParquetStore(Store):
     def steps(self) -> Steps:
         return Steps(self.engine)
 
-    def _write(self, name: str, sql: str, schema: Schema, steps: Steps) -> None:
+    def _write(self, name: str, sql: str, schema: Schema, parameters: Parameters) -> None:
         with disk.replacing(self.folder / f"{name}.parquet") as partial:
-            local().write_parquet(sql, partial, steps.parameters)
+            local().write_parquet(sql, partial, parameters)
 
     def read(self, names: Sequence[str], schema: Schema) -> ir.Table:
         return local().parquet([self.folder / f"{name}.parquet" for name in names], schema)
@@ -125,9 +126,9 @@ class ScratchStore(Store):
     def _path(self, name: str) -> str:
         return f"{identifier(self.database)}.{self._table(name)}"
 
-    def _write(self, name: str, sql: str, schema: Schema, steps: Steps) -> None:
+    def _write(self, name: str, sql: str, schema: Schema, parameters: Parameters) -> None:
         definition = f"({structure(schema)}) ENGINE = MergeTree ORDER BY tuple() AS {sql}"
-        self.engine.command(f"CREATE OR REPLACE TABLE {self._path(name)} {definition}", steps.parameters)
+        self.engine.command(f"CREATE OR REPLACE TABLE {self._path(name)} {definition}", parameters)
 
     def read(self, names: Sequence[str], schema: Schema) -> ir.Table:
         # Named one by one, so that a dropped table is an error and not fewer rows.

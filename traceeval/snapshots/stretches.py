@@ -109,7 +109,7 @@ class Builder:
             roots = steps.run(from_summaries, steps.run(layout.summaries))
             return Shard(self._write(name, roots=roots), batch.parameters)
         assert isinstance(layout, SpanLayout)
-        deliveries = steps.load(layout.deliveries, layout.spans(steps, keys, batch.trace_ids), keys)
+        deliveries = steps.run(layout.deliveries, layout.spans(steps, keys, batch.trace_ids), keys)
         if not steps.count(deliveries):
             return Shard({}, batch.parameters)
         rolled = flow.roll_up(steps, deliveries, self.rules, self.prices)
@@ -136,7 +136,7 @@ class Builder:
         return Shard(tables, shard.parameters, shard.deliveries)
 
     def _load(self, kind: str, shard: Shard, schema: Schema) -> ir.Table:
-        return self.steps.load(as_it_is, self.store.read([shard.tables[kind]], schema))
+        return self.steps.run(as_it_is, self.store.read([shard.tables[kind]], schema))
 
     def _write(self, name: str, **tables: ir.Table) -> dict[str, str]:
         return {

@@ -9,6 +9,7 @@ import ibis
 import ibis.expr.types as ir
 
 from traceeval.clickhouse import functions as ch
+from traceeval.schema.columns import KINDS
 from traceeval.schema.mapping import BLANKS, Key, Mapping, builtin, terms
 from traceeval.schema.spans import KeysInUse
 from traceeval.schema.values import first_filled, lowered, parse_amount, parse_flag
@@ -96,13 +97,16 @@ class FieldReader:
 
     def kind(self) -> ir.StringValue:
         """One of columns.KINDS, or empty."""
-        kinds = {value: kind for kind, values in self.mapping.kinds.items() for value in values}
+        kinds = {
+            value: KINDS.index(kind) + 1 for kind, values in self.mapping.kinds.items() for value in values
+        }
         texts = _present(self.first([spec]) for spec in self.mapping.fields["kind"])
-        claims = [ch.lookup(ch.lower_ascii(text), kinds, "") for text in texts]
+        # Numbers are several times quicker to choose between than texts.
+        claims = [ch.lookup(ch.lower_ascii(text), kinds, 0).nullif(0) for text in texts]
         for name, kind in (("tool_name", "tool"), ("tool_failed", "tool"), ("model", "model")):
             if (text := self.field(name)) is not None:
-                claims.append(ch.filled(text).ifelse(kind, ""))
-        return first_filled(claims)
+                claims.append(ch.filled(text).ifelse(KINDS.index(kind) + 1, None))
+        return ch.element(ch.constants(KINDS, "string"), ibis.coalesce(*claims, 0))
 
     def is_entry_point(self) -> ir.BooleanValue:
         """Whether the span may stand for its trace when its parent was not collected."""

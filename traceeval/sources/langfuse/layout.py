@@ -81,7 +81,7 @@ class LangfuseLayout(SpanLayout):
         self, steps: Steps, keys: KeysInUse, trace_ids: tuple[str, ...] | None = None, sizes: bool = False
     ) -> ir.Table:
         rows = steps.run(self._rows, Wanted(keys, self.with_values, sizes), trace_ids)
-        return steps.view(_with_defaults, settled(steps, rows, self.mapping, self.score))
+        return steps.run(_with_defaults, settled(steps, rows, self.mapping, self.score))
 
     def _rows(self, wanted: Wanted, trace_ids: tuple[str, ...] | None) -> ir.Table:
         is_chosen = self._choice(SCAN, trace_ids)

@@ -105,9 +105,6 @@ class OtelLayout(SpanLayout):
     def spans(
         self, steps: Steps, keys: KeysInUse, trace_ids: tuple[str, ...] | None = None, sizes: bool = False
     ) -> ir.Table:
-        return steps.view(self._spans, keys, trace_ids, sizes)
-
-    def _spans(self, keys: KeysInUse, trace_ids: tuple[str, ...] | None, sizes: bool) -> ir.Table:
         measured = {"text_bytes": self._text_bytes()} if sizes else {}
         spans = self.scanned(SCAN, trace_ids, **self._identity(), **self._carried(keys), **measured)
         return spans.filter(in_shard(spans.trace_id))
