@@ -9,7 +9,6 @@ import clickhouse_connect
 from tests.layouts import LANGFUSE_DDL, OTEL_MAP_DDL
 
 FIRST_DAY = 1780272000  # 2026-06-01
-DAYS = 7
 WORDS = [
     *("the", "order", "refund", "account", "invoice", "please", "check", "status", "shipping", "address"),
     *(
@@ -39,6 +38,9 @@ class Shape:
     prompt_words: int = 60
     mixed_dialects: bool = False
     layout: str = "otel"
+    billed: bool = True
+    """Else it has only what stock instrumentation writes, and every cost is an estimate."""
+    days: int = 7
 
     @property
     def spans(self) -> int:
@@ -88,6 +90,7 @@ def day_rows(shape: Shape, day: int, first: int, count: int) -> str:
                 'app.request_id', concat('req-', toString(trace)), 'input.value', prompt,
                 'output.value', left(prompt, 120)),
             part = 1, map('gen_ai.operation.name', 'retrieval'),
+            part IN (2, 4) AND NOT {shape.billed}, map(),
             part IN (2, 4), map('billing.call_id', concat('call_', span_id(position)), 'cost.currency', 'USD',
                 'cost.amount', toString(toDecimal64(tokens_in * 3 + tokens_out * 15, 6) / 1000000),
                 'usage.input_tokens', toString(tokens_in), 'usage.output_tokens', toString(tokens_out)),
@@ -107,7 +110,7 @@ def insert_day(folder: Path, shape: Shape, day: int) -> None:
         "Timestamp, TraceId, SpanId, ParentSpanId, SpanName, SpanKind, ServiceName, ResourceAttributes, "
         "SpanAttributes, Duration, StatusCode"
     )
-    per_day = shape.traces // DAYS
+    per_day = shape.traces // shape.days
     batch = max(1, min(1_200_000 // (1 + 7 * shape.steps), 12_000_000 // (shape.prompt_words * shape.steps)))
     settings = {"session_timezone": "UTC", "max_block_size": max(64, 600_000 // shape.prompt_words)}
     with closing(
@@ -147,7 +150,7 @@ def copy_to_langfuse(folder: Path) -> None:
 
 
 def build(folder: Path, shape: Shape) -> None:
-    for day in range(DAYS):
+    for day in range(shape.days):
         insert_day(folder, shape, day)
     if shape.layout == "langfuse":
         copy_to_langfuse(folder)

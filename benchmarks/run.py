@@ -16,6 +16,8 @@ SHAPES = {
         Shape("10k", 10_000),
         Shape("1m", 1_000_000),
         Shape("10m", 10_000_000),
+        Shape("stock", 1_000_000, billed=False),
+        Shape("year", 7_300, days=365),
         Shape("agents", 7_000, steps=71),
         Shape("scenarios", 300_000, scenarios=500),
         Shape("prompts", 7_000, prompt_words=6_500),

@@ -15,9 +15,10 @@ from typing import Any
 import duckdb
 
 import traceeval as te
-from benchmarks.data import DAYS, Shape, build, insert_day
+from benchmarks.data import Shape, build, insert_day
 from traceeval import sampler
-from traceeval.clickhouse.embedded import Embedded
+from traceeval.clickhouse.embedded import Embedded, local
+from traceeval.clickhouse.steps import Steps
 from traceeval.content.fetching import traces_with_content
 from traceeval.contracts.selection import Selection
 
@@ -54,13 +55,24 @@ HAND_SQL = {
 }
 
 
-def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
+RATES = {"gpt-4o": (2.5, 10), "gpt-4o-mini": (0.15, 0.6)}
+HAND_ESTIMATES = """SELECT TraceId AS id, sum(toDecimal64(
+        toInt64OrZero(SpanAttributes['gen_ai.usage.input_tokens']) * if(is_mini, 15, 250)
+        + toInt64OrZero(SpanAttributes['gen_ai.usage.output_tokens']) * if(is_mini, 60, 1000), 12))
+        / 100000000 AS cost
+    FROM otel_traces WHERE (SpanAttributes['gen_ai.request.model'] = 'gpt-4o-mini' AS is_mini)
+        OR SpanAttributes['gen_ai.request.model'] != '' GROUP BY id"""
+
+
+def seconds(
+    work: Callable[[], Any], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """The best of some runs. Nothing remembers an answer: each run asks the engine again."""
     best = float("inf")
     for _ in range(repeats):
-        began = time.perf_counter()
+        began = clock()
         work()
-        best = min(best, time.perf_counter() - began)
+        best = min(best, clock() - began)
     return best
 
 
@@ -75,14 +87,16 @@ def report(step: str, ours: float, peer: float | None = None, peer_name: str = "
 def hand_sql(folder: Path, shape: Shape) -> dict[str, Any]:
     engine = Embedded(folder / "db")
     with engine.session():
-        parts = HAND_SQL[shape.layout]
+        parts = HAND_SQL[shape.layout] | ({} if shape.billed else {"costs": HAND_ESTIMATES})
         taken = seconds(
             lambda: engine.arrow(_QUANTILES.format(check="", **parts)), 3 if shape.spans < 2e7 else 1
         )
+        cpu = seconds(lambda: engine.arrow(_QUANTILES.format(check="", **parts)), clock=time.process_time)
         names = ("n", "slowest", "costliest", "latency_p50", "cost_p50")
         answers = engine.rows(_QUANTILES.format(check=_CHECK, **parts))
     return {
         "seconds": taken,
+        "cpu": cpu,
         "answers": {row["scenario"]: [float(row[name]) for name in names] for row in answers},
     }
 
@@ -104,7 +118,7 @@ def new_day(folder: Path, shape: Shape, first: float) -> None:
     """The window moves on by a day. This changes the table, so it comes last."""
     source = te.connect(f"chdb://{folder / 'db'}")
     _in_other_process("insert", folder, shape)
-    moved = seconds(lambda: source.snapshot("2026-06-02", "2026-06-09"))
+    moved = seconds(lambda: source.snapshot("2026-06-02", "2026-06-09", pricing=price_table(folder, 1)))
     report("snapshot, one new day", moved, first, "the first")
 
 
@@ -165,6 +179,7 @@ def replay(week: te.Snapshot, hand: float) -> None:
 def interfaces(folder: Path, hand: float) -> None:
     """Whole processes, with Python's start and the imports, on a kept snapshot."""
     Embedded.close()
+    (folder / "traceeval.yml").write_text(f"pricing: {price_table(folder, 1)}")
     url, (since, until) = f"chdb://{folder / 'db'}", WINDOW
     notebook = Path(__file__).parents[1] / "notebooks" / "explore.ipynb"
     commands = {
@@ -178,7 +193,12 @@ def interfaces(folder: Path, hand: float) -> None:
     path = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for name, command in commands.items():
         run = partial(
-            subprocess.run, [sys.executable, "-m", *command], check=True, capture_output=True, env=path
+            subprocess.run,
+            [sys.executable, "-m", *command],
+            check=True,
+            capture_output=True,
+            env=path,
+            cwd=folder,
         )
         report(name, seconds(run), hand)
 
@@ -190,22 +210,62 @@ def _in_other_process(job: str, folder: Path, shape: Shape) -> Any:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout or "null")
 
 
+def price_table(folder: Path, factor: float) -> Path:
+    models = [
+        {"model": model, "input_mtok": rates[0] * factor, "output_mtok": rates[1] * factor}
+        for model, rates in RATES.items()
+    ]
+    path = folder / f"rates-{factor}.yml"
+    path.write_text(json.dumps({"models": models}))
+    return path
+
+
+def source_cpu(week: te.Snapshot) -> float:
+    """Of all that a first snapshot asks its source, with the rows thrown away."""
+
+    def ask() -> None:
+        steps = Steps(local())
+        layout.hours(week.scan)
+        keys = layout.mapped_keys(week.scan)
+        layout.engine.arrow(layout.long_spans(week.scan))
+        query = layout.engine.to_sql(layout.deliveries(layout.spans(steps, keys), keys))
+        for batch in week.batches:
+            layout.engine.raw(query, "Null", batch.parameters)
+
+    with week.source.open() as layout:
+        return seconds(ask, clock=time.process_time)
+
+
+def small_days(source: te.Source) -> None:
+    """Each in a process that has made a snapshot before, so that neither has the imports to its account."""
+    source.snapshot("2026-06-02", "2026-06-03")
+    day = seconds(lambda: source.snapshot("2026-06-01", "2026-06-02"))
+    shutil.rmtree(os.environ["TRACEEVAL_CACHE"])
+    report("a year of small days", seconds(source.snapshot), day, "one such day")
+
+
 def measure(folder: Path, shape: Shape) -> None:
-    hand = _in_other_process("hand", folder, shape)
     source = te.connect(f"chdb://{folder / 'db'}")
     shutil.rmtree(folder / "cache", ignore_errors=True)
     os.environ["TRACEEVAL_CACHE"] = str(folder / "cache")
-    first = seconds(lambda: source.snapshot(*WINDOW))
+    if shape.name == "year":
+        return small_days(source)
+    hand = _in_other_process("hand", folder, shape)
+    snapshot = partial(source.snapshot, *WINDOW, pricing=price_table(folder, 1))
+    first = seconds(snapshot)
     report("first snapshot", first, hand["seconds"])
-    report("snapshot, nothing changed", seconds(lambda: source.snapshot(*WINDOW), 3), first, "the first")
-    week = source.snapshot(*WINDOW)
+    report("snapshot, nothing changed", seconds(snapshot, 3), first, "the first")
+    week = snapshot()
     check_answers(week, hand["answers"])
     questions(week, folder, shape, hand["seconds"])
     content(week, shape)
+    report("other prices", seconds(partial(snapshot, pricing=price_table(folder, 2))), first, "the first")
     if shape.layout == "otel":
+        report("the source's CPU", source_cpu(week), hand["cpu"], "hand SQL's")
         replay(week, hand["seconds"])
         interfaces(folder, hand["seconds"])
         new_day(folder, shape, first)
+    return None
 
 
 if __name__ == "__main__":
@@ -217,6 +277,6 @@ if __name__ == "__main__":
     elif job == "build":
         build(folder / "db", shape)
     elif job == "insert":
-        insert_day(folder / "db", shape, DAYS)
+        insert_day(folder / "db", shape, shape.days)
     else:
         measure(folder, shape)

@@ -255,9 +255,7 @@ def test_an_error_is_known_also_when_late_or_long(front, fault):
 
 
 def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(front, traces, monkeypatch):
-    monkeypatch.setattr(
-        "traceeval.snapshots.stores.ParquetStore.batch_spans", 9
-    )  # as if each day were a large one
+    monkeypatch.setattr("traceeval.snapshots.stores.ParquetStore.batch_spans", 7)  # a day at a time
     url = traces.url()
     front.fail(ROLL_UP, "unavailable", skip=2, times=100)
     assert "dropped the connection" in refusal(url)

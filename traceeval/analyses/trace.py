@@ -99,7 +99,9 @@ def _find(population: Population, trace_id: str | None) -> dict[str, Any]:
         missing = f"No trace of {population.snapshot.window} has that id. Check it, or take a wider window."
     chosen = rows.filter(ch.is_in(rows.trace_id, wanted))
     found = engine.rows(
-        chosen.select(*FACTS, "deleted_user_data", cost=metrics.cost_usd(chosen, population.cost_states))
+        chosen.select(
+            *FACTS, "trace_key", "deleted_user_data", cost=metrics.cost_usd(chosen, population.cost_states)
+        )
     )
     if not found:
         raise TraceevalError(missing)

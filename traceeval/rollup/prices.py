@@ -31,14 +31,14 @@ def _converted(spans: ir.Table, rates: ir.Table) -> ir.Table:
 
 def priced(steps: Steps, calls: ir.Table, prices: PriceTable | None) -> ir.Table:
     """The calls with their estimates. Any that they had from another table are replaced."""
-    if not steps.count(calls, _needs_price):
+    if not steps.count(calls, needs_price):
         return calls
     pairs = [(row["provider"], row["model"]) for row in steps.rows(_models, calls)] if prices else []
     rates = steps.upload("rates", list(rate_rows(prices.matcher, pairs)) if prices else [], RATES)
     return steps.run(_with_estimates, calls, rates)
 
 
-def _needs_price(calls: ir.Table) -> ir.BooleanValue:
+def needs_price(calls: ir.Table) -> ir.BooleanValue:
     return calls.needs_price
 
 

@@ -12,6 +12,7 @@ from traceeval.clickhouse.steps import as_it_is
 from traceeval.common.window import nanoseconds
 from traceeval.pricing import PriceTable
 from traceeval.rollup import flow
+from traceeval.rollup.prices import needs_price
 from traceeval.rollup.roots import from_summaries
 from traceeval.schema.columns import EXTENTS, KEPT_CALLS, KEPT_SPANS, kept_roots
 from traceeval.schema.settings import Settings
@@ -29,6 +30,8 @@ class Shard(msgspec.Struct):
     tables: dict[str, str]
     """Where each of its tables is kept."""
     parameters: dict[str, int]
+    has_estimates: bool = False
+    """Whether a price table has any say in it."""
     deliveries: dict[str, str] = {}
     """The columns of its deliveries, which are kept only if other exchange rates would need them."""
 
@@ -110,6 +113,7 @@ class Builder:
             return Shard(self._write(name, roots=roots), batch.parameters)
         assert isinstance(layout, SpanLayout)
         deliveries = steps.run(layout.deliveries, layout.spans(steps, keys, batch.trace_ids), keys)
+        steps.keep_only(deliveries)
         if not steps.count(deliveries):
             return Shard({}, batch.parameters)
         rolled = flow.roll_up(steps, deliveries, self.rules, self.prices)
@@ -117,13 +121,13 @@ class Builder:
             name, spans=rolled.spans, calls=rolled.calls, roots=rolled.roots, extents=rolled.extents
         )
         if not rolled.has_foreign_amounts:
-            return Shard(tables, batch.parameters)
+            return Shard(tables, batch.parameters, steps.count(rolled.calls, needs_price) > 0)
         schema = fields.column_types(deliveries)
         tables["deliveries"] = self.store.write(f"{name}.deliveries", deliveries, schema, steps)
-        return Shard(tables, batch.parameters, schema)
+        return Shard(tables, batch.parameters, True, schema)
 
     def _repriced(self, shard: Shard, name: str) -> Shard:
-        if not shard.tables:
+        if not shard.has_estimates:
             return shard
         if shard.deliveries:
             deliveries = self._load("deliveries", shard, shard.deliveries)
@@ -132,8 +136,9 @@ class Builder:
         else:
             kept = (self._load(kind, shard, self.schemas[kind]) for kind in ("calls", "roots"))
             calls, roots = flow.price(self.steps, next(kept), next(kept), self.prices)
-        tables = shard.tables | self._write(name, calls=calls, roots=roots)
-        return Shard(tables, shard.parameters, shard.deliveries)
+        return msgspec.structs.replace(
+            shard, tables=shard.tables | self._write(name, calls=calls, roots=roots)
+        )
 
     def _load(self, kind: str, shard: Shard, schema: Schema) -> ir.Table:
         return self.steps.run(as_it_is, self.store.read([shard.tables[kind]], schema))

@@ -28,7 +28,9 @@ def settled(steps: Steps, rows: ir.Table, mapping: Mapping, score: str | None) -
     roots = steps.run(
         _roots, steps.run(_root_rows, traces, tops, heads, observations), traces, signals, mapping, score
     )
-    return steps.run(_spans, roots, observations, tops)
+    spans = steps.run(_spans, roots, observations, tops)
+    steps.keep_only(spans)
+    return spans
 
 
 def _with_keys(rows: ir.Table) -> ir.Table:
