@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lab lint reproduce bench pins
+.PHONY: demo test quick lab lint reproduce bench pins
 
 demo: .venv/.installed
 	$(BIN)/traceeval demo demo
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# The counting rules, analyses and contracts, in under a minute.
+QUICK = tests/common tests/clickhouse tests/rollup tests/analyses tests/contracts \
+	--ignore tests/rollup/test_instrumentors.py --ignore tests/rollup/test_real_traces.py
+quick: .venv/.installed-dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(QUICK) $(ARGS)
 
 lab: .venv/.installed
 	$(BIN)/jupyter lab
@@ -22,6 +28,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.run $(ARGS)

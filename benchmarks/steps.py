@@ -186,8 +186,18 @@ def interfaces(folder: Path, hand: float) -> None:
         "traceeval --help": ["traceeval", "--help"],
         "traceeval tails": ["traceeval", "tails", url, "--since", since, "--until", until],
         "explore notebook": [
-            *("papermill", notebook, folder / "explore.ipynb"),
-            *("-r", "source", url, "-r", "since", since, "-r", "until", until),
+            "papermill",
+            notebook,
+            folder / "explore.ipynb",
+            "-r",
+            "source",
+            url,
+            "-r",
+            "since",
+            since,
+            "-r",
+            "until",
+            until,
         ],
     }
     path = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

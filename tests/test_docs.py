@@ -3,6 +3,8 @@
 `sh` and `python` blocks are run. A `yaml` block whose first line is `# some/path.yml` is written there.
 """
 
+import doctest
+import inspect
 import os
 import re
 import shutil
@@ -12,7 +14,10 @@ from pathlib import Path
 
 import pytest
 
+import traceeval as te
+from traceeval.charts import save_chart
 from traceeval.cli import app, load_commands
+from traceeval.masking import default_masker
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,10 +25,10 @@ BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```$", re.MULTILINE | re.DOTALL
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
-def program(page):
+def program(page_text):
     """The page's examples as one Python program, so that later blocks see the names of earlier ones."""
     steps = []
-    for language, text in BLOCK.findall(page.read_text()):
+    for language, text in BLOCK.findall(page_text):
         if language == "python":
             steps.append(text)
         elif language == "sh":
@@ -51,10 +56,52 @@ def finished_demo(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, finished_demo, tmp_path):
-    shutil.copytree(finished_demo, tmp_path / "demo", ignore=shutil.ignore_patterns(".traceeval"))
-    run([sys.executable, "-c", program(page)], tmp_path / "demo")
+def programs():
+    """Today's pages, and then those of release 0.1.0 whose examples are no longer on any."""
+    found = {program(page.read_text()) or "": page.name for page in PAGES}
+    for section in (ROOT / "tests/released/examples-0.1.0.md").read_text().split("\n## ")[1:]:
+        found.setdefault(program(section), f"0.1.0 {section.split()[0]}")
+    return [pytest.param(text, id=name) for text, name in found.items() if text]
+
+
+@pytest.fixture
+def demo(finished_demo, tmp_path):
+    return shutil.copytree(finished_demo, tmp_path / "demo", ignore=shutil.ignore_patterns(".traceeval"))
+
+
+@pytest.mark.parametrize("text", programs())
+def test_the_examples_run(text, demo):
+    run([sys.executable, "-c", text], demo)
+
+
+def public_names():
+    modules = (te, te.sampler)
+    found = [getattr(module, name) for module in modules for name in module.__all__]
+    found += [
+        each for kind in (te.Source, te.Snapshot) for name, each in vars(kind).items() if name[0] != "_"
+    ]
+    found += [te.Contract.changed, te.Contract.save, save_chart, default_masker]
+    # A contract's own docstring is the description in its JSON Schema, and its fields have theirs.
+    return [each for each in found if each not in (te.sampler, te.Contract, te.sampler.SamplerContract)]
+
+
+def test_every_public_name_describes_its_arguments_and_has_an_example_that_runs(demo, monkeypatch):
+    monkeypatch.chdir(demo)
+    names = {"te": te, "week": te.connect("traces").snapshot("2026-06-01", "2026-06-08")}
+    runner = doctest.DocTestRunner()
+    for each in public_names():
+        text = inspect.getdoc(each)
+        if inspect.isfunction(each):
+            described = text + (te.Snapshot.__doc__ if "as in `Snapshot`" in text else "")
+            arguments = list(inspect.signature(each).parameters)[each in vars(te.Snapshot).values() :]
+            assert [name for name in arguments if name != "self" and f" {name}: " not in described] == [], (
+                each
+            )
+        examples = doctest.DocTestParser().get_doctest(
+            text, names | {each.__name__: each}, str(each), None, 0
+        )
+        assert examples.examples, each
+        assert not runner.run(examples).failed, each
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,3 +1,4 @@
+from . import sampler as sampler
 from .api.snapshot import Snapshot as Snapshot
 from .api.source import Source as Source
 from .api.source import connect as connect

@@ -2,7 +2,15 @@
 
 
 class TraceevalError(Exception):
-    """A step could not run. The message names the file or field and the remedy, never a payload."""
+    """A step could not run. The message names the file or field and the remedy, never a payload.
+
+    Examples:
+        >>> try:
+        ...     week.tails(by="senario")
+        ... except te.TraceevalError as error:
+        ...     print(error)
+        The grouping `senario` is not a column, did you mean `scenario`?
+    """
 
     exit_code = 2
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import traceeval as te
 from tests.otlp import HOUR, NOON, hex_id, span
-from tests.rollup.rolling import part, roll
+from tests.rollup.rolling import part, roll, snapshot
 from traceeval.errors import TraceevalError
 from traceeval.schema.settings import load_settings
 
@@ -113,3 +114,28 @@ def test_a_mistake_is_named(text, words):
     Path("traceeval.yml").write_text(text)
     with pytest.raises(TraceevalError, match=f"(?s)traceeval.yml.*{words}"):
         load_settings()
+
+
+@pytest.mark.parametrize(
+    "name", ["table", "draw", "made", "replaces", "deliveries", "first_ns", "key0", "spans"]
+)
+def test_a_label_may_have_the_name_of_a_keyword_or_of_a_steps_column(name):
+    call = {"gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 1, "gen_ai.usage.output_tokens": 1}
+    spans = [span(n, 1, None, call | {"tenant": f"t{n % 2}"}) for n in range(1, 5)]
+    snapshot(spans, f"labels: {{{name}: tenant}}")  # so that the next is priced from what was kept
+    week = snapshot(
+        spans, f"labels: {{{name}: tenant}}", "models: [{model: m, input_mtok: 1, output_mtok: 1}]"
+    )
+    assert week.tails(name, metrics="cost_usd").to_pandas()[name].tolist() == ["t0", "t1"]
+    assert week.costs(name).by_model().to_pandas().calls.tolist() == [2, 2]
+    sampling = {"seed": 0, "strata": [name], "per_stratum": 1}
+    contract = week.derive("all", latency=1, where={name: "t1"}, sampling=sampling)
+    made = te.export(contract.changed(pricing_version=None), week.source)
+    assert made.registry()[name].tolist() == ["t1", "t1"]
+    assert made.records()[name].tolist() == ["t1"]
+
+
+@pytest.mark.parametrize("name", ["cost_usd", "day"])
+def test_a_label_with_the_name_of_a_public_column_is_refused(name):
+    with pytest.raises(te.TraceevalError, match=f"`labels.{name}` is already a column"):
+        snapshot([span(1, 1)], f"labels: {{{name}: tenant}}")

@@ -255,13 +255,13 @@ def test_an_error_is_known_also_when_late_or_long(front, fault):
 
 
 def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(front, traces, monkeypatch):
-    monkeypatch.setattr("traceeval.snapshots.stores.ParquetStore.batch_spans", 7)  # a day at a time
+    monkeypatch.setattr("traceeval.snapshots.stores.ParquetStore.batch_spans", 7)
     url = traces.url()
-    front.fail(ROLL_UP, "unavailable", skip=2, times=100)
+    front.fail(ROLL_UP, "unavailable", skip=1, times=100)
     assert "dropped the connection" in refusal(url)
     front.front.faults.clear()
     front.log.clear()
     front.fail(ROLL_UP, OUT_OF_MEMORY)
     assert len(roots(url)) == 6
-    # Of three days, only the last: refused whole, then in two halves.
+    # Of two batches, only the last: refused whole, then in two halves.
     assert sum(ROLL_UP in request.sql for request in front.log) == 3

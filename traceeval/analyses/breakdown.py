@@ -101,8 +101,11 @@ def _chart(breakdown: Breakdown) -> "charts.Chart":
     rows = pd.DataFrame(lines, columns=["g", "part", "traces", "mean", "n", "label"])
     reported = [part for part in PARTS if part in set(rows.part)]
     tooltip = views.tips(
-        *(("name", "Group"), ("part", "Part"), ("traces", "Traces")),
-        *(views.tip("mean", "Mean", LATENCY), ("n", "Reported by", ",")),
+        ("name", "Group"),
+        ("part", "Part"),
+        ("traces", "Traces"),
+        views.tip("mean", "Mean", LATENCY),
+        ("n", "Reported by", ","),
     )
     shared: Spec = {
         "x": number("mean", "Mean time", axis=views.axis(LATENCY, tickCount=4), stack=None),

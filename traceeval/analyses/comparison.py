@@ -253,8 +253,12 @@ def _chart(comparison: Comparison) -> "charts.Chart":
         },
     )
     tooltip = views.tips(
-        *(("name", "Group"), ("baseline", "Baseline", ",.5~r"), ("candidate", "Candidate", ",.5~r")),
-        *(("change", "Change", "+.1%"), ("interval", "95% interval"), ("verdict", "Verdict")),
+        ("name", "Group"),
+        ("baseline", "Baseline", ",.5~r"),
+        ("candidate", "Candidate", ",.5~r"),
+        ("change", "Change", "+.1%"),
+        ("interval", "95% interval"),
+        ("verdict", "Verdict"),
     )
     colour = views.colours("verdict", COLOURS)
     shape = word("verdict", scale={"domain": list(COLOURS), "range": SHAPES}, legend=colour["legend"])

@@ -207,12 +207,13 @@ def _chart(costs: Costs) -> "charts.Chart":
         ],
     )
     tooltip = views.tips(
-        *(("name", "Group"), ("label", "Spend"), ("top", "By the costliest 1%"), ("retries", "On retries")),
-        *(
-            ("n", "Traces with a cost", ","),
-            ("n_partial", "Partly known", ","),
-            ("n_unknown", "Unknown", ","),
-        ),
+        ("name", "Group"),
+        ("label", "Spend"),
+        ("top", "By the costliest 1%"),
+        ("retries", "On retries"),
+        ("n", "Traces with a cost", ","),
+        ("n_partial", "Partly known", ","),
+        ("n_unknown", "Unknown", ","),
     )
     shared: Spec = {"y": views.named_rows(), "tooltip": tooltip}
     x = number("billed", "Spend (USD)", axis=views.axis(COST, tickCount=6))

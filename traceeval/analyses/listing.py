@@ -10,9 +10,9 @@ from traceeval.analyses.population import Population
 from traceeval.display.results import Result, mask_texts, write_rows
 
 MAIN_COLUMNS = [
-    *("trace_id", "started_at", "root_name", "scenario", "outcome", "end_to_end_latency_ms", "span_count"),
-    *("input_tokens", "output_tokens", "total_cost_usd", "cost_state"),
-]
+    "trace_id", "started_at", "root_name", "scenario", "outcome", "end_to_end_latency_ms", "span_count",
+    "input_tokens", "output_tokens", "total_cost_usd", "cost_state",
+]  # fmt: skip
 TABLE_ROWS = 1000
 BATCH_ROWS = 20_000
 

@@ -109,8 +109,10 @@ def _chart(overlap: Overlap) -> "charts.Chart":
         legend={"format": ",~r", "gradientLength": 120},
     )
     tooltip = views.tips(
-        *(("name", "Group"), ("weight", "Traces", ",.0f")),
-        *(views.tip("x", "Latency from", LATENCY), views.tip("y", "Cost from", COST)),
+        ("name", "Group"),
+        ("weight", "Traces", ",.0f"),
+        views.tip("x", "Latency from", LATENCY),
+        views.tip("y", "Cost from", COST),
     )
     heat = layer("rect", None, "datum.weight", x=x, x2="x2", y=y, y2="y2", color=shade, tooltip=tooltip)
     heat["transform"] += [
@@ -118,7 +120,8 @@ def _chart(overlap: Overlap) -> "charts.Chart":
     ]
     dashed = {"strokeDash": [5, 3], "strokeWidth": 1.5, "color": RED}
     marked = views.tips(
-        *(views.tip("slow_from_ms", "Slow from", LATENCY), views.tip("costly_from_usd", "Costly from", COST)),
+        views.tip("slow_from_ms", "Slow from", LATENCY),
+        views.tip("costly_from_usd", "Costly from", COST),
         ("both", "Slow and costly", ","),
     )
     layers = [

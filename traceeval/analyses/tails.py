@@ -210,8 +210,12 @@ def _curves(curves: dict[int, dict[str, np.ndarray]], marks: list[Spec], metric:
     together = 1 < len(curves) <= len(PALETTE) and not marks
     colour = word("g", legend={"labelExpr": views.NAME, "symbolOpacity": 1}) if together else {"value": BLUE}
     tooltip = views.tips(
-        *(("name", "Group"), views.tip("x", "At or above", metric), ("n", "Stored traces", ",")),
-        *(("share", "Share", ".3~p"), ("low", "95% from", ".3~p"), ("high", "95% to", ".3~p")),
+        ("name", "Group"),
+        views.tip("x", "At or above", metric),
+        ("n", "Stored traces", ","),
+        ("share", "Share", ".3~p"),
+        ("low", "95% from", ".3~p"),
+        ("high", "95% to", ".3~p"),
     )
     dots = {"size": 20, "opacity": {"expr": "datum.dot"}}
     layers = [

@@ -24,9 +24,9 @@ from traceeval.schema.spans import MAX_DURATION_NS, Span
 EXCERPT = 400
 MAX_INDENT = 8
 COLUMNS = [
-    *("span_id", "parent_span_id", "name", "depth", "role", "start_ms", "duration_ms", "failed"),
-    *("counted", "cost_state", "cost_usd", "model", "retry"),
-]
+    "span_id", "parent_span_id", "name", "depth", "role", "start_ms", "duration_ms", "failed",
+    "counted", "cost_state", "cost_usd", "model", "retry",
+]  # fmt: skip
 FACTS = (
     "trace_id",
     "started_at",
@@ -52,7 +52,9 @@ class Trace(Result):
         found = next(traces_with_content(snapshot, [self.trace_id]), None)
         calls = snapshot.call_rows
         calls = snapshot.engine.rows(
-            calls.filter(calls.trace_start_ns == root["trace_start_ns"], calls.trace_key == root["trace_key"])
+            calls.filter(
+                calls.trace_start_ns == root["trace_start_ns"], ch.is_in(calls.trace_key, [root["trace_key"]])
+            )
         )
 
         paid = {call["cost_span_id"] or call["span_id"]: call for call in calls}
@@ -154,11 +156,9 @@ def _line(span: Span, depth: int, start: int, call: dict[str, Any] | None) -> li
 def _summary(root: dict[str, Any]) -> str:
     cost = f"{'at least ' if root['cost_state'] == 'unknown' else ''}${format_cell(root['cost'])}"
     facts = [
-        *(
-            root["scenario"],
-            f"{root['started_at']:%Y-%m-%d %H:%M:%S} UTC",
-            root["outcome"] or "not completed",
-        ),
+        root["scenario"],
+        f"{root['started_at']:%Y-%m-%d %H:%M:%S} UTC",
+        root["outcome"] or "not completed",
         None if root[LATENCY] is None else f"{root[LATENCY]:,} ms",
         "cost not known" if root["cost"] is None else cost,
     ]
@@ -201,8 +201,11 @@ def _chart(trace: Trace) -> "charts.Chart":
         label=[_label(span) for span in shown.itertuples()],
     )
     tooltip = views.tips(
-        *(("name", "Span"), ("role", "Role"), views.tip("start_ms", "Start", LATENCY)),
-        *(views.tip("duration_ms", "Duration", LATENCY), ("label", "Account")),
+        ("name", "Span"),
+        ("role", "Role"),
+        views.tip("start_ms", "Start", LATENCY),
+        views.tip("duration_ms", "Duration", LATENCY),
+        ("label", "Account"),
     )
     y = views.named_rows()
     y["axis"] |= {"labelAlign": "left", "labelPadding": 220, "labelLimit": 212}

@@ -67,8 +67,13 @@ def _chart(trend: Trend, metric: str | None = None) -> "charts.Chart":
     }
     y = number("value", views.metric_name(metric), axis=views.axis(metric, tickCount=4), stack=None)
     tooltip = views.tips(
-        *(("name", "Group"), ("date", "Day"), ("level", "Quantile"), views.tip("value", "Value", metric)),
-        *(views.tip("low", "95% from", metric), views.tip("high", "95% to", metric), ("n", "Traces", ",")),
+        ("name", "Group"),
+        ("date", "Day"),
+        ("level", "Quantile"),
+        views.tip("value", "Value", metric),
+        views.tip("low", "95% from", metric),
+        views.tip("high", "95% to", metric),
+        ("n", "Traces", ","),
     )
     layers = [
         layer(

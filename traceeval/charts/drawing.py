@@ -81,7 +81,16 @@ def _shortened(text: str) -> str:
 
 
 def save_chart(chart: alt.TopLevelMixin, path: str | Path) -> Path:
-    """Write a chart as .png, .svg, or one .html page that needs no network."""
+    """Write a chart to a file.
+
+    Args:
+        chart: What a result's `.chart()` gives, or any Altair chart.
+        path: Ending in .png, .svg or .html. The page needs no network.
+
+    Examples:
+        >>> save_chart(week.costs().chart(), "spend.svg").name
+        'spend.svg'
+    """
     import vl_convert
 
     path, spec = Path(path), chart.to_dict()

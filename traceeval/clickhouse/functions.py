@@ -423,10 +423,6 @@ def array_has_any(values: ir.ArrayValue, wanted: Iterable[str]) -> ir.BooleanVal
     return _call("hasAny", values, constants(wanted, dt.string), type=dt.boolean)
 
 
-def position_of(values: ir.ArrayValue, wanted: Any) -> ir.IntegerValue:
-    return _call("indexOf", values, wanted, type=dt.int64)
-
-
 def occurrences(values: ir.ArrayValue) -> ir.ArrayValue:
     """1 where a value first appears, 2 the next time, and so on."""
     return _call("arrayEnumerateUniq", values, type="array<int64>")

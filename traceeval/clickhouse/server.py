@@ -38,9 +38,9 @@ OTHER_CUTS = ("limit", "offset", "skip_unavailable_shards")
 VISIBLE_CUTS = ("max_result_rows", "max_execution_time", "max_execution_time_leaf")
 # Errors on the server's side that may pass, by their names in ClickHouse's ErrorCodes.cpp.
 _PASSING = (
-    *("NETWORK_ERROR", "SOCKET_TIMEOUT", "ALL_CONNECTION_TRIES_FAILED", "ATTEMPT_TO_READ_AFTER_EOF"),
+    "NETWORK_ERROR", "SOCKET_TIMEOUT", "ALL_CONNECTION_TRIES_FAILED", "ATTEMPT_TO_READ_AFTER_EOF",
     "TOO_MANY_SIMULTANEOUS_QUERIES",
-)
+)  # fmt: skip
 _DENIED = ("AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "WRONG_PASSWORD", "UNKNOWN_USER")
 _OLD_DENIED_CODES = re.compile(r"Code: (192|193|194|516)\b|HTTP status 40[13]")
 

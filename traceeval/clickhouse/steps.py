@@ -73,9 +73,8 @@ class Steps:
         """A table as its node, since two nodes are equal when they are built alike."""
         if not isinstance(given, ir.Table):
             return given
-        if given in self._names:
-            given = self.engine.table_at(f"{self._database}{{{parameter}:Identifier}}", given.schema())
-        return given.op()
+        placeholder = f"{self._database}{{{parameter}:Identifier}}"
+        return (self.engine.table_at(placeholder, given.schema()) if given in self._names else given).op()
 
     def run(self, step: Step, *inputs: Hashable) -> ir.Table:
         """Store `step(*inputs)`. If it reads a source on another server, its rows are fetched."""

@@ -146,13 +146,28 @@ class Contract(Document):
         return compact_yaml({name: written[name] for name in type(self).model_fields if name in written})
 
     def changed(self, **fields: Any) -> "Contract":
-        """A copy with other values for these fields, such as `sampling`. Saving it makes the next version."""
+        """A copy with other values for some fields. Saving it makes the next version.
+
+        Args:
+            fields: As in a contract's file, such as `sampling`.
+
+        Examples:
+            >>> week.derive("eval-slow").changed(description="For labelling.").description
+            'For labelling.'
+        """
         return documents.validate(Contract, self.model_dump(exclude_unset=True) | fields, self.selection_id)
 
     def save(self, folder: str | Path = HERE.contracts) -> Path:
         """Publish it as the next version of its name, unless a version has the same meaning.
 
         In a notebook, it also shows the difference from the version before.
+
+        Args:
+            folder: The contracts folder.
+
+        Examples:
+            >>> week.derive("eval-saved").save().name
+            'eval-saved-v1.yml'
         """
         saved = save(self, Path(folder))
         if "ipykernel" in sys.modules:
@@ -166,7 +181,15 @@ class Contract(Document):
 
 
 def load_contract(path: str | Path) -> Contract:
-    """Read and validate a contract. One that was edited after it was published is refused."""
+    """Read and validate a contract. One that was edited after it was published is refused.
+
+    Args:
+        path: Its YAML file.
+
+    Examples:
+        >>> te.load_contract("contracts/eval-support-rag-slow-v1.yml").where["scenario_in"]
+        ['support_rag']
+    """
     path = Path(path)
     written = documents.read_yaml(path)
     contract = documents.validate(Contract, written, str(path))

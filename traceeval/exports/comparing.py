@@ -50,7 +50,19 @@ class _Opened(NamedTuple):
 
 
 def diff(a: Compared, b: Compared, source: SourceLike = None, *, contracts: str | Path | None = None) -> Diff:
-    """Each side is an export or a contract. With no source, a contract is compared by its rules alone."""
+    """How two exports or contracts differ, by rule, stratum and trace.
+
+    Args:
+        a: An export or a contract, or the path of one.
+        b: Another.
+        source: As for `connect`. With none, a contract is compared by its rules alone.
+        contracts: Where a contract's price table and masking policy are sought, if not beside its file.
+
+    Examples:
+        >>> name = "eval-support-rag-slow-v1"
+        >>> te.diff(f"exports/{name}", f"contracts/{name}.yml", "traces").same
+        True
+    """
     old, new = (_open(each, source, contracts) for each in (a, b))
     lines = list(_differing("rule", _rules(old.contract), _rules(new.contract)))
     title = f"a: {old.contract.selection_id}, b: {new.contract.selection_id}"

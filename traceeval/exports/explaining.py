@@ -49,7 +49,19 @@ def explain(
     *,
     contracts: str | Path | None = None,
 ) -> Explanation:
-    """Each of the contract's rules with the trace's value, and its place in the sample."""
+    """Why a trace is in or out: each of the contract's rules with its value, and its place in the sample.
+
+    Args:
+        contract: A contract, or its path.
+        trace_id: The trace, which may lie outside the contract's window.
+        source: As for `connect`.
+        contracts: Where its price table and masking policy are sought, if they are not beside its file.
+
+    Examples:
+        >>> other = week.trace(where={"scenario": "agent_action"}).trace_id
+        >>> te.explain("contracts/eval-support-rag-slow-v1.yml", other, "traces").selected
+        False
+    """
     recipe = Recipe.of(contract, contracts)
     contract, labels = recipe.contract, Labels(recipe.masker(), recipe.contract.sampling)
     selection = Selection(contract, snapshot_for(contract, connect(source), recipe.folders))

@@ -33,10 +33,19 @@ def export(
     formats: str | Iterable[str] = (),
     contracts: str | Path | None = None,
 ) -> Export:
-    """Write the contract's registry, masked records and manifest to `out`, by default exports/<selection_id>.
+    """Write a contract's registry, masked records and manifest to a folder.
 
-    `formats` adds csv, inspect or promptfoo. The contract's price table and masking policy are sought beside
-    its file, then under `contracts`.
+    Args:
+        contract: A contract, or its path.
+        source: As for `connect`.
+        out: A new folder. By default exports/<selection_id>.
+        formats: Any of "csv", "inspect" and "promptfoo", besides Parquet and JSON Lines.
+        contracts: Where its price table and masking policy are sought, if they are not beside its file.
+
+    Examples:
+        >>> made = te.export("contracts/eval-support-rag-slow-v1.yml", "traces", "again", formats="csv")
+        >>> len(made.records()) == made.manifest["record_count"]
+        True
     """
     started_at, chosen = building.now(), chosen_formats(formats)
     recipe = Recipe.of(contract, contracts)
@@ -63,7 +72,18 @@ def refill(
     *,
     contracts: str | Path | None = None,
 ) -> Export:
-    """A new export with the same registry and the content that the source has now. No rule runs again."""
+    """A new export with the same registry and the content that the source has now. No rule runs again.
+
+    Args:
+        export_dir: An export, or its folder.
+        source: As for `connect`.
+        out: A new folder.
+        contracts: Where a team's own masking policy is sought.
+
+    Examples:
+        >>> te.refill("exports/eval-support-rag-slow-v1", "traces", "refilled").title
+        'Export of eval-support-rag-slow-v1'
+    """
     started_at, old = building.now(), Export(export_dir)
     # The old records are not needed, and may have been erased.
     failures = check_registry(old) + check_files(old, only=(folder.REGISTRY, folder.MANIFEST))[0]

@@ -29,7 +29,15 @@ class NewerFormat(TraceevalError):
 
 
 class Export(Result):
-    """An export's folder. Opening one checks nothing; `verify` does."""
+    """An export's folder. Opening one checks nothing; `verify` does.
+
+    Args:
+        path: The folder.
+
+    Examples:
+        >>> te.Export("exports/eval-support-rag-slow-v1").records().scenario.unique().tolist()
+        ['support_rag']
+    """
 
     def __init__(self, path: "str | Path | Export") -> None:
         self.path: Path = path.path if isinstance(path, Export) else Path(path).expanduser()

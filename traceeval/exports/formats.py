@@ -16,9 +16,9 @@ ALWAYS_WRITTEN = ("parquet", "jsonl")
 EXCEL_CELL_UNITS = 32_767
 _CUT = " [cut here; data/records.jsonl has the whole text]"
 _ABOUT = (
-    *("trace_id", "scenario", "outcome", "stratum", "weight", "payload_state", "payload_reason"),
-    *("end_to_end_latency_ms", "total_cost_usd", "expected_result"),
-)
+    "trace_id", "scenario", "outcome", "stratum", "weight", "payload_state", "payload_reason",
+    "end_to_end_latency_ms", "total_cost_usd", "expected_result",
+)  # fmt: skip
 # Where the list separator is a semicolon, Excel starts a cell after each one, and a row after each line end.
 _INNER_FORMULA = re.compile(r"""([;\t\r\n][ "]{0,20})(?=[=@]|[+-][^;\r\n(|]{0,200}[(|])""")
 # Inside Nunjucks' delimiters, and inside the prefixes that make promptfoo read a file or run a module.

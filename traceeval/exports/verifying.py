@@ -52,7 +52,14 @@ def verify(
 ) -> Verification:
     """Check an export's files against its manifest. With a source, also rebuild it and compare.
 
-    `contracts` is where a team's own masking policy is sought, by default ./contracts.
+    Args:
+        path: An export, or its folder.
+        source: As for `connect`. None reads no source.
+        contracts: Where a team's own masking policy is sought.
+
+    Examples:
+        >>> te.verify("exports/eval-support-rag-slow-v1", source="traces").ok
+        True
     """
     path = Path(path).expanduser()
     try:

@@ -20,6 +20,12 @@ __all__ = [
 
 @cache
 def default_masker() -> Masker:
+    """The built-in masking policy. In one of its scopes, a value always has the same placeholder.
+
+    Examples:
+        >>> default_masker().scope().mask("Write to ann@example.com.")
+        'Write to <EMAIL_1>.'
+    """
     return Masker(Policy(version=BUILT_IN))
 
 

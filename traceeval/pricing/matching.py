@@ -9,11 +9,11 @@ from traceeval.pricing.schema import REGEX_PREFIX, ListedModel, Price, Prices, T
 
 # Frameworks and routers that put their own name where the provider belongs.
 NOT_PROVIDERS = (
-    *("agno", "autogen*", "crewai", "dspy", "gateway", "gcp.vertex.agent", "haystack", "langchain*"),
-    *("langgraph", "litellm", "llama-index", "llama_index", "llamaindex", "mastra"),
-    *("microsoft.agent_framework", "pydantic-ai", "pydantic_ai", "semantic_kernel", "smolagents"),
-    *("strands*", "unknown", "_other"),
-)
+    "agno", "autogen*", "crewai", "dspy", "gateway", "gcp.vertex.agent", "haystack", "langchain*",
+    "langgraph", "litellm", "llama-index", "llama_index", "llamaindex", "mastra",
+    "microsoft.agent_framework", "pydantic-ai", "pydantic_ai", "semantic_kernel", "smolagents",
+    "strands*", "unknown", "_other",
+)  # fmt: skip
 # Spellings that the catalogue's own rules miss or give to another provider, and that a table written by
 # hand needs too. What follows a dot is dropped first, so "az" stands for "az.ai.openai".
 SPELLINGS = {

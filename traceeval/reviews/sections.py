@@ -19,9 +19,9 @@ from traceeval.exports.verifying import Verification
 from traceeval.reviews.pages import Block, Code, Heading, Picture
 
 _PINNED = (
-    *("filter_sha256", "trace_id_sha256", "sample_trace_id_sha256", "records_sha256"),
-    *("pricing_version", "pricing_sha256", "mapping_sha256", "payload_policy_version"),
-)
+    "filter_sha256", "trace_id_sha256", "sample_trace_id_sha256", "records_sha256",
+    "pricing_version", "pricing_sha256", "mapping_sha256", "payload_policy_version",
+)  # fmt: skip
 _PICTURES = {LATENCY: ("latency", "Latency tail"), COST: ("cost", "Cost distribution")}
 
 

@@ -39,9 +39,18 @@ def review(
     out: str | Path | None = None,
     config: str | Path | None = None,
 ) -> Review:
-    """Write review.md with its pictures, and review.html, to `out`, by default reviews/<selection_id>.
+    """Write review.md with its pictures, and review.html.
 
-    It describes `export`, or else one made for the purpose. With an export, only a given source is read.
+    Args:
+        contract: A contract, or its path.
+        source: As for `connect`. With an `export`, only a source that is given is read.
+        export: The export to describe. By default one is made for the purpose.
+        out: The folder. By default reviews/<selection_id>.
+        config: The team's settings, if not traceeval.yml.
+
+    Examples:
+        >>> te.review("contracts/eval-support-rag-slow-v1.yml", "traces", out="reviews/mine").html.name
+        'review.html'
     """
     loaded = contract if isinstance(contract, Contract) else load_contract(contract)
     folder = HERE.contracts if isinstance(contract, Contract) else Path(contract).parent

@@ -7,7 +7,7 @@ import ibis.expr.types as ir
 
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.relations import looked_up
-from traceeval.schema.columns import COST_STATES, DETAILS, LATENCY, TOKENS
+from traceeval.schema.columns import COST_STATES, DETAILS, LATENCY, TOKENS, label_column
 from traceeval.schema.mapping import OUTCOMES, Mapping, builtin
 from traceeval.schema.values import (
     FREE_STATES,
@@ -74,7 +74,7 @@ def root_facts(roots: ir.Table, mapping: Mapping) -> ir.Table:
     return roots.select(
         "trace_key",
         **{name: label(name) for name in _NAMED_BY_ROOT},
-        **{name: label(f"label_{name}") for name in mapping.labels},
+        **{name: label(name) for name in map(label_column, mapping.labels)},
         root_name=label("name"),
         root_span_id=label("span_id"),
         root_environment=label("environment"),

@@ -96,7 +96,18 @@ def build(
     collectors: int = 1,
     contracts: str | Path = HERE.contracts,
 ) -> CollectorConfig:
-    """The config for each of `collectors` sampling collectors. Several need `build_router` in front."""
+    """The collector config of a sampler contract.
+
+    Args:
+        contract: A sampler contract, or its path or version.
+        export: Where the collector sends traces: "clickhouse", "otlp" or "file".
+        collectors: How many share the traffic. Several need `build_router` in front.
+        contracts: The folder in which a version is sought.
+
+    Examples:
+        >>> te.sampler.build(te.sampler.derive(week, "live"), export="file").save("live.yml").name
+        'live.yml'
+    """
     if not isinstance(contract, SamplerContract):
         contract = find_sampler(contract, contracts)
     if export not in _EXPORTS:
@@ -143,7 +154,15 @@ def build(
 
 
 def build_router(samplers: Sequence[str]) -> CollectorConfig:
-    """The tier in front of several sampling collectors: their `host:port`, or one `dns:NAME` for them all."""
+    """The config of the collector in front of several sampling ones, which sends a trace's spans to the same.
+
+    Args:
+        samplers: Each one's `host:port`, or one `dns:NAME` for them all.
+
+    Examples:
+        >>> te.sampler.build_router(["dns:samplers.internal"]).save("router.yml").name
+        'router.yml'
+    """
     if not samplers or not all(re.fullmatch(r"[\w.:\[\]-]+", sampler) for sampler in samplers):
         raise TraceevalError("Name each sampling collector as host:port, or all of them as dns:NAME.")
     resolver: dict[str, Any] = {"static": {"hostnames": list(samplers)}}

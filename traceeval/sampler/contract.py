@@ -43,5 +43,15 @@ class SamplerContract(TailPolicy):
 
 
 def find_sampler(version_or_path: str | Path, contracts: str | Path = HERE.contracts) -> SamplerContract:
-    """A contract by its path, or by its version in the contracts folder."""
+    """Read a sampler contract.
+
+    Args:
+        version_or_path: Its version, such as "live-v1", or its file.
+        contracts: The folder in which a version is sought.
+
+    Examples:
+        >>> path = te.sampler.derive(week, "kept").save()
+        >>> te.sampler.find_sampler("kept-v1").sampler_id
+        'kept-v1'
+    """
     return find_policy(version_or_path, contracts, SamplerContract)

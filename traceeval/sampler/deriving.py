@@ -43,12 +43,29 @@ def derive(
     control: float | Decimal = 1,
     budget: str | int | None = None,
     by_route_class: bool = False,
-    **fields: Any,
+    description: str | None = None,
+    errors: dict[str, Any] | None = None,
+    content: str | None = None,
+    summaries: str | None = None,
 ) -> SamplerContract:
-    """Keep errors, each scenario's traces from these quantiles up, and `control` percent of the rest.
+    """A sampler contract that keeps errors, each scenario's tails and a control group. It is not yet saved.
 
-    `budget` is bytes a day; it can only lower `control`. `fields` are other fields of the contract, such as
-    `errors`. Nothing is saved until `.save()`.
+    Args:
+        snapshot: Traffic that was stored whole, or whose weights are known.
+        name: The contract's name, without a version.
+        latency: Keep each scenario's traces from this quantile up. None for no such rule.
+        cost: The same for cost.
+        control: The percentage of the other traces to keep.
+        budget: Bytes a day, such as "20GB". It can only lower `control`.
+        by_route_class: Give each route class of a scenario its own thresholds.
+        description: What the sampler is for.
+        errors: As in a contract's file: which failures are always kept.
+        content: "mask" or "drop" the text of the kept traces.
+        summaries: What goes out of every trace, without content: its "spans" or its "roots".
+
+    Examples:
+        >>> te.sampler.derive(week, "live", latency="p95", control=2).sampler_id
+        'live-v1'
     """
     levels = {
         metric: parse_level(level)
@@ -70,14 +87,15 @@ def derive(
             )
     if not (attributes.tool_failed or attributes.tool_spans):
         notes.append("There is no rule for failed tools, as no span is marked as a tool call.")
-    errors = Errors()
-    spellings = [word for word, outcome in mapping.outcomes.items() if outcome in errors.outcomes]
+    kept = Errors().outcomes
+    given = {"description": description, "errors": errors, "content": content, "summaries": summaries}
+    spellings = [word for word, outcome in mapping.outcomes.items() if outcome in kept]
     written = {
         "sampler_id": versions.split_version(versions.check_name(name))[0] + "-v1",
-        "errors": {"outcomes": [*errors.outcomes, *spellings]},
+        "errors": {"outcomes": [*kept, *spellings]},
         "control_percentage": Decimal(str(control)),
         "budget_bytes_per_day": parse_budget(budget),
-        **fields,
+        **{field: value for field, value in given.items() if value is not None},
     }
 
     def contract(entries: list[dict[str, Any]], **more: Any) -> SamplerContract:

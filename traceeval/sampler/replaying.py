@@ -56,7 +56,20 @@ def replay(
     processor: str | None = None,
     contracts: str | Path = HERE.contracts,
 ) -> "Replay":
-    """Run a collector config, or the one that a sampler contract builds, over the snapshot's traces."""
+    """What a sampler would keep of the snapshot's traces.
+
+    Args:
+        config: A collector config or a sampler contract, or the path or version of one.
+        snapshot: The traces to run it over.
+        budget: Bytes a day to compare with, such as "20GB". By default the contract's.
+        processor: Which `tail_sampling` processor, if the config has several.
+        contracts: The folder in which a version is sought.
+
+    Examples:
+        >>> replay = te.sampler.replay(te.sampler.derive(week, "live"), week)
+        >>> "dropped" in set(replay.to_pandas().policy)
+        True
+    """
     sampler, own_budget = load_config(config, processor, contracts)
     budget = parse_budget(budget) or own_budget
     return Replay(snapshot, run(snapshot, sampler, _kinds_of_trace(snapshot)), budget)

@@ -53,16 +53,16 @@ ROOTS = {
 
 # One row per distinct span.
 SPANS = (
-    *("trace_id", "span_id", "parent_span_id", "name", "service", "kind", "tool"),
-    *("started_at", "duration_ms", "failed", "depth"),
-)
+    "trace_id", "span_id", "parent_span_id", "name", "service", "kind", "tool",
+    "started_at", "duration_ms", "failed", "depth",
+)  # fmt: skip
 
 # One row per counted call. `state` is a cost state, or "covered" when another span's amount includes it.
 CALLS = (
-    *("trace_id", "span_id", "started_at", "provider", "model", "state", "cost_usd", "billed"),
-    *("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens"),
-    *("duration_ms", "failed", "retry", "is_model_call"),
-)
+    "trace_id", "span_id", "started_at", "provider", "model", "state", "cost_usd", "billed",
+    "input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens",
+    "duration_ms", "failed", "retry", "is_model_call",
+)  # fmt: skip
 
 # What the roll-up noticed about a trace's instrumentation. Each is a column of the kept roots.
 FAULTS = (
@@ -135,5 +135,10 @@ def root_columns(labels: Iterable[str]) -> dict[str, str]:
     return ROOTS | dict.fromkeys(labels, "string") | {"cost_usd": MONEY}
 
 
+def label_column(name: str) -> str:
+    """Until a snapshot shows it, so that it cannot be taken for a column of some step."""
+    return f"label_{name}"
+
+
 def kept_roots(labels: Iterable[str]) -> dict[str, str]:
-    return root_columns(labels) | DETAILS
+    return root_columns(map(label_column, labels)) | DETAILS

@@ -27,8 +27,8 @@ RESERVED_NAMES = ("day", "metric", "n", "stratum", "sampled", "weight", "calls")
 SUMMARY_FIELDS = (
     *ROOTS,
     *(f"{name.removesuffix('_ms')}_s" for name in ROOTS if name.endswith("_ms")),
-    *("ended_at", "currency", "input", "output"),
-)
+    "ended_at", "currency", "input", "output",
+)  # fmt: skip
 
 
 def _valid_key(spec: str) -> str:

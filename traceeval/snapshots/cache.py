@@ -12,7 +12,8 @@ from traceeval.common.workspace import HERE
 
 KEEP_UNUSED = timedelta(days=14)
 KINDS = {"snapshots": "rolled-up traces", "files": "trace files, without content"}
-# TRACEEVAL_CACHE may name a folder that holds other things too, so only our own names are touched.
+# TRACEEVAL_CACHE may name a folder that holds other things too, so only our own names are touched,
+# those that an earlier release left included.
 _OWN_NAME = re.compile(r"\.?([0-9a-f]{24,64}|(?:temporary|\d{4}-\d\d-\d\d)-[0-9a-f]{12}-[0-9a-f]{8})\.[\w.]+")
 
 

@@ -15,7 +15,7 @@ from traceeval.clickhouse.engine import Engine, engine_of
 from traceeval.common.window import DAY_NS, Moment, Window, nanoseconds, parse_time
 from traceeval.errors import TraceevalError
 from traceeval.pricing import PriceTable
-from traceeval.schema.columns import CALLS, LATENCY, ROOTS, SPANS, root_columns
+from traceeval.schema.columns import CALLS, LATENCY, ROOTS, SPANS, label_column, root_columns
 from traceeval.schema.values import is_possible, whole_ms
 from traceeval.snapshots.facts import Facts
 from traceeval.snapshots.refresh import refresh
@@ -61,6 +61,8 @@ class SnapshotData:
             rows = kept.table(store, kind, schemas(source.settings))
             if any(bound and nanoseconds(bound) % DAY_NS for bound in (start, end)):
                 rows = rows.filter(scan.holds(rows.trace_start_ns))
+            if kind == "roots":
+                rows = rows.rename({name: label_column(name) for name in source.settings.labels})
             return store.engine.view(rows, kind)
 
         roots = table("roots")

@@ -26,9 +26,9 @@ from traceeval.tail_policy.weights import Samplers
 ORDINARY_SPAN_NS = 120 * SECOND_NS
 ROWS_PER_BATCH = 256
 CONTENT_COLUMNS = (
-    *("trace_id", "span_id", "parent_id", "name", "status", "status_message", "start_ns", "duration_ns"),
-    *("attributes", "event_names", "event_attributes"),
-)
+    "trace_id", "span_id", "parent_id", "name", "status", "status_message", "start_ns", "duration_ns",
+    "attributes", "event_names", "event_attributes",
+)  # fmt: skip
 
 
 @dataclass

@@ -9,22 +9,22 @@ import ibis
 import ibis.expr.types as ir
 
 from traceeval.clickhouse import functions as ch
-from traceeval.schema.columns import KINDS
+from traceeval.schema.columns import KINDS, label_column
 from traceeval.schema.mapping import BLANKS, Key, Mapping, builtin, terms
 from traceeval.schema.spans import KeysInUse
 from traceeval.schema.values import first_filled, lowered, parse_amount, parse_flag
 
 # Read from the span, and then from its resource.
 ROOT_FIELDS = (
-    *("scenario", "secondary_scenarios", "route_class", "environment", "app_version", "request_id"),
-    *("outcome", "workflow_outcome", "finish_reason", "error_type", "quality_signal"),
-    *("trace_cost", "retry_count", "queue_wait_ms", "sample_rate"),
-)
+    "scenario", "secondary_scenarios", "route_class", "environment", "app_version", "request_id",
+    "outcome", "workflow_outcome", "finish_reason", "error_type", "quality_signal",
+    "trace_cost", "retry_count", "queue_wait_ms", "sample_rate",
+)  # fmt: skip
 CALL_FIELDS = (
-    *("model", "provider", "attempt", "cost", "currency", "cost_state", "pricing_version"),
-    *("input_tokens", "output_tokens", "total_tokens", "cache_read_tokens", "cache_write_tokens"),
+    "model", "provider", "attempt", "cost", "currency", "cost_state", "pricing_version",
+    "input_tokens", "output_tokens", "total_tokens", "cache_read_tokens", "cache_write_tokens",
     "reasoning_tokens",
-)
+)  # fmt: skip
 # Of several claims the one listed here wins, and so does a word that is neither yes nor no.
 FLAGS = {"eval_eligible": False, "synthetic_traffic": True, "deleted_user_data": True, "fallback": True}
 _PSEUDO_KEYS = {"$name": "name", "$service": "service", "$scope": "scope"}
@@ -35,7 +35,7 @@ def deliveries(spans: ir.Table, in_use: KeysInUse, mapping: Mapping, **more: ir.
     read = FieldReader(spans, in_use, mapping)
     optional = {
         **{name: read.first(mapping.fields[name], resource=True) for name in ROOT_FIELDS},
-        **{f"label_{name}": read.first(specs, resource=True) for name, specs in mapping.labels.items()},
+        **{label_column(name): read.first(specs, resource=True) for name, specs in mapping.labels.items()},
         **{name: read.field(name) for name in (*CALL_FIELDS, "summary")},
         "own_retry_count": read.field("retry_count"),
         "tool": read.first([*mapping.fields["tool_name"], *mapping.fields["tool_label"]]),
@@ -47,7 +47,14 @@ def deliveries(spans: ir.Table, in_use: KeysInUse, mapping: Mapping, **more: ir.
         "cached_beside_input": read.cached_beside_input(),
     }
     return spans.select(
-        *("trace_id", "span_id", "parent_id", "name", "service", "start_ns", "duration_ns", "trace_state"),
+        "trace_id",
+        "span_id",
+        "parent_id",
+        "name",
+        "service",
+        "start_ns",
+        "duration_ns",
+        "trace_state",
         failed=spans.status == "error",
         kind=read.kind(),
         is_entry_point=read.is_entry_point(),

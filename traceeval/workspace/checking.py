@@ -27,7 +27,15 @@ class Check(Result):
 
 
 def check(folder: str | Path = HERE.contracts) -> Check:
-    """Whether every file in the contracts folder is valid, and no published version was edited or removed."""
+    """Whether every file in a contracts folder is valid, and no published version was edited or removed.
+
+    Args:
+        folder: The contracts folder, or the workspace that holds it.
+
+    Examples:
+        >>> te.check().ok
+        True
+    """
 
     folder = Path(folder)
     if not folder.is_dir():

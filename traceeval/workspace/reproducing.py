@@ -91,9 +91,20 @@ def reproduce(
     folder: str | Path = HERE.contracts,
     config: str | Path | None = None,
 ) -> Reproduction:
-    """Rerun the export notebook for these contracts, by default all in `folder`; see the result's `.ok`.
+    """Rerun the export notebook for each contract, and compare the result with its recorded manifest.
 
-    `record` writes the manifest of a contract that has none. One that exists is never replaced.
+    Args:
+        contracts: Contracts' files, or folders of them. By default all in `folder`.
+        source: As for `connect`.
+        record: Write the manifest of a contract that has none. One that exists is never replaced.
+        junit: A file for a JUnit report.
+        out: The folder for the executed notebooks.
+        folder: The contracts folder.
+        config: The team's settings, if not traceeval.yml.
+
+    Examples:
+        >>> te.reproduce("contracts/eval-support-rag-slow-v1.yml", source="traces").ok
+        True
     """
     folder, out = Path(folder), Path(out)
     given = [contracts] if isinstance(contracts, str | Path) else contracts

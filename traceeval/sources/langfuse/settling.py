@@ -136,7 +136,10 @@ def _roots(
     else:
         attributes = ch.map_concat(attributes, ch.make_map({SCORE_KEY: signal}))
     return rows.select(
-        *(*_CARRIED, "what", "start_ns", "end_ns"),
+        *_CARRIED,
+        "what",
+        "start_ns",
+        "end_ns",
         service=first_filled([rows.service, rows.trace_service.fill_null("")]),
         attributes=ch.cast(attributes, ATTRIBUTES),
         resource=ch.map_concat(rows.resource, rows.trace_resource),

@@ -11,7 +11,7 @@ from traceeval.clickhouse.server import Server
 from traceeval.common.window import HOUR_NS, MILLISECOND_NS
 from traceeval.common.wording import listed
 from traceeval.errors import TraceevalError
-from traceeval.schema.columns import LATENCY, ROOTS
+from traceeval.schema.columns import LATENCY, ROOTS, label_column
 from traceeval.schema.mapping import BLANKS, OUTCOMES, builtin
 from traceeval.schema.settings import Settings
 from traceeval.schema.spans import MAX_DURATION_NS
@@ -75,7 +75,9 @@ class SummaryLayout(Layout):
     def _rows(self, scan: Scan, among: ir.StringColumn | None = None) -> ir.Table:
         """The roots' columns and faults of each row in the scan. Repeats are still there."""
         types = (
-            ROOTS | dict.fromkeys(self.settings.labels, "string") | dict.fromkeys(SUMMARY_FAULTS, "!boolean")
+            ROOTS
+            | dict.fromkeys(map(label_column, self.settings.labels), "string")
+            | dict.fromkeys(SUMMARY_FAULTS, "!boolean")
         )
         types["started_at"] = "timestamp('UTC', 6)"
         tables = []
@@ -127,7 +129,7 @@ class SummaryLayout(Layout):
             "outcome": self._outcome(cells, failed),
             "root_input_available": values["root_input_available"].fill_null(self._has_input(cells)),
             "sample_weight": cells.weight("sample_weight"),
-            **{label: cells.text(f"label {label}") for label in self.settings.labels},
+            **{label_column(label): cells.text(f"label {label}") for label in self.settings.labels},
             "impossible_duration": stated_latency & latency.isnull() & ~failed,
         }
 

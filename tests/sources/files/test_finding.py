@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.files.samples import framed, lines, protobuf, request, save, span, stage, staged_table
+from tests.sources.files.samples import framed, lines, protobuf, request, save, span, stage, staged_table
 from traceeval.errors import TraceevalError
 from traceeval.sources.files import find_files
 

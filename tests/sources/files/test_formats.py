@@ -8,8 +8,19 @@ from hypothesis import strategies as st
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
-from tests.files import samples
-from tests.files.samples import START, framed, lines, pairs, protobuf, read, request, save, span, stage
+from tests.sources.files import samples
+from tests.sources.files.samples import (
+    START,
+    framed,
+    lines,
+    pairs,
+    protobuf,
+    read,
+    request,
+    save,
+    span,
+    stage,
+)
 from traceeval.sources.files import chunks, decoding, otlp, reading
 from traceeval.sources.files.chunks import BOM, zstd
 

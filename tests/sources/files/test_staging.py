@@ -10,8 +10,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.files import samples
-from tests.files.samples import BLANKS, KEEP, SECRET, lines, pairs, request, save, span, stage, trace_id
+from tests.sources.files import samples
+from tests.sources.files.samples import (
+    BLANKS,
+    KEEP,
+    SECRET,
+    lines,
+    pairs,
+    request,
+    save,
+    span,
+    stage,
+    trace_id,
+)
 from traceeval.clickhouse.embedded import local
 from traceeval.clickhouse.sql import quote
 from traceeval.errors import TraceevalError

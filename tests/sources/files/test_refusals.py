@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.files.samples import SECRET, framed, lines, protobuf, read, request, save, span, stage
+from tests.sources.files.samples import SECRET, framed, lines, protobuf, read, request, save, span, stage
 from traceeval.errors import TraceevalError
 from traceeval.sources.files import chunks, decoding, otlp
 from traceeval.sources.files.chunks import zstd
