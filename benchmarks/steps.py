@@ -235,8 +235,8 @@ def source_cpu(week: te.Snapshot) -> float:
 
     def ask() -> None:
         steps = Steps(local())
-        layout.hours(week.scan)
-        keys = layout.mapped_keys(week.scan)
+        layout.census(week.scan)
+        keys = layout.keys_in_use(week.scan).within(layout.wanted_keys)
         layout.engine.arrow(layout.long_spans(week.scan))
         query = layout.engine.to_sql(layout.deliveries(layout.spans(steps, keys), keys))
         for batch in week.batches:

@@ -1,23 +1,10 @@
-"""A ClickHouse server for tests: a loopback HTTP front over chDB, or the real one at TRACEEVAL_TEST_URL.
-
-    from tests.front import front, server  # noqa: F401
-
-    def test_something(server):
-        server.run(OTEL_MAP_DDL.format(table=server.table("otel_traces")))
-        server.insert("otel_traces", rows)
-        te.connect(server.url())  # as a readonly=1 account
-
-Both fixtures give a `Database` of its own to each test. `front` is for tests that need the request log or
-faults, and skips on a real server. TRACEEVAL_TEST_PYTHON names a Python with another chDB for the front.
-"""
+"""An imitation of a server, over chDB, for what a real one cannot give: network faults and older engines."""
 
 import atexit
 import base64
-import json
 import os
 import pickle
 import re
-import secrets
 import subprocess
 import sys
 import tempfile
@@ -25,15 +12,10 @@ import threading
 from dataclasses import dataclass
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
-
-import clickhouse_connect
-import pytest
+from urllib.parse import parse_qsl, urlsplit
 
 from traceeval.clickhouse.sql import quote as literal
 
-REAL_URL = os.environ.get("TRACEEVAL_TEST_URL")
-PASSWORD = "s3cret-Pw!7"
 # URL parameters that are not settings, and so pass under readonly=1.
 TRANSPORT = {"query", "database", "query_id", "wait_end_of_query", "client_protocol_version"}
 READS = re.compile(r"\s*\(*\s*(SELECT|WITH|DESCRIBE|SHOW|EXISTS|EXPLAIN)\b", re.I)
@@ -68,6 +50,7 @@ class Request:
     sql: str
     settings: dict
     parameters: dict
+    query_id: str
     reply: bytes = b""
 
 
@@ -80,7 +63,8 @@ class Fault:
 
 
 class Front(ThreadingHTTPServer):
-    def __init__(self):
+    def __init__(self, engine=""):
+        """`engine` is a folder with another release of chDB."""
         super().__init__(("127.0.0.1", 0), Handler)
         self.accounts = {"default": ("", {})}
         self.log = []
@@ -88,11 +72,12 @@ class Front(ThreadingHTTPServer):
         self.lock = threading.Lock()
         self.folder = tempfile.TemporaryDirectory()
         self.worker = subprocess.Popen(
-            [os.environ.get("TRACEEVAL_TEST_PYTHON", sys.executable), "-c", WORKER, self.folder.name],
+            [sys.executable, "-c", WORKER, self.folder.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=self.folder.name,
-            env=os.environ | {"TZ": "Asia/Kathmandu"},  # nothing may depend on the server's zone
+            env=os.environ
+            | {"TZ": "Asia/Kathmandu", "PYTHONPATH": str(engine)},  # nothing may depend on the server's zone
         )
         threading.Thread(target=self.serve_forever, daemon=True).start()
         atexit.register(self.stop)
@@ -125,6 +110,8 @@ class Front(ThreadingHTTPServer):
             request.settings or re.search(r"\bSETTINGS\b", LITERAL.sub("", sql))
         ):
             raise Refused("Code: 164. DB::Exception: Cannot modify a setting in readonly mode. (READONLY)")
+        if sql.startswith("KILL QUERY"):
+            return b""
         if profile.get("readonly") and not READS.match(sql):
             raise Refused("Code: 164. DB::Exception: Cannot execute query in readonly mode. (READONLY)")
         if sql.startswith("INSERT"):
@@ -159,7 +146,11 @@ class Handler(BaseHTTPRequestHandler):
         bound = {name: parameters.pop(name) for name in list(parameters) if name.startswith("param_")}
         settings = {name: value for name, value in parameters.items() if name not in TRANSPORT}
         request = Request(
-            user or "default", f"{parameters.get('query', '')}\n{body}".strip(), settings, bound
+            user or "default",
+            f"{parameters.get('query', '')}\n{body}".strip(),
+            settings,
+            bound,
+            parameters.get("query_id"),
         )
         front.log.append(request)
         try:
@@ -178,6 +169,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.close_connection = True
             case "short":
                 self.send(200, half)
+            case "timeout":
+                self.send(504, b"<html>Gateway Timeout</html>")
             case "unavailable":
                 self.send(503, b"<html>Service Unavailable</html>")
             case late if late.startswith("late "):
@@ -201,102 +194,5 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @cache
-def running_front():
-    return Front()
-
-
-class Database:
-    """A fresh database on the front."""
-
-    scheme = "clickhouse"
-
-    def __init__(self):
-        self.name = f"traceeval_test_{secrets.token_hex(4)}"
-        self.start()
-        self.run(f"CREATE DATABASE {self.name}")
-
-    def start(self):
-        self.front = running_front()
-        self.address = "{}:{}".format(*self.front.server_address)
-        self.log = self.front.log
-        self.log.clear()
-        self.front.faults.clear()
-
-    def run(self, sql):
-        """Run a statement with every right; returns its rows as tab-separated text."""
-        return self.front.execute(sql).decode().strip()
-
-    def table(self, name):
-        return f"{self.name}.{name}"
-
-    def insert(self, table, rows):
-        """Rows as dicts. Times are text, in UTC with a Z; a column left out takes its default."""
-        lines = "\n".join(json.dumps(row, default=str) for row in rows)
-        self.run(
-            f"INSERT INTO {self.table(table)} SETTINGS date_time_input_format = 'best_effort', "
-            f"optimize_on_insert = 0 FORMAT JSONEachRow\n{lines}"
-        )
-
-    def account(self, password=PASSWORD, readonly=1, **limits):
-        """A new user with these settings in its profile, as `user:password` for `url`."""
-        user = f"{self.name}_{secrets.token_hex(2)}"
-        self.add_user(user, password, limits | {"readonly": readonly})
-        return f"{user}:{quote(password, safe='')}"
-
-    def add_user(self, user, password, settings):
-        self.front.accounts[user] = (password, settings)
-
-    def url(self, account=None, **options):
-        query = f"?{urlencode(options)}" if options else ""
-        return f"{self.scheme}://{account or self.account()}@{self.address}/{self.name}{query}"
-
-    def fail(self, pattern, how, skip=0, times=1):
-        """Spoil the replies to queries that match, after the first `skip`.
-
-        `how` is drop (no reply), cut (half of it), short (half of it, as if whole), unavailable (a proxy's
-        503), an error in ClickHouse's words, or "late " and such an error (sent after half of the reply).
-        """
-        self.front.faults.append(Fault(pattern, how, skip, times))
-
-    def close(self):
-        self.run(f"DROP DATABASE {self.name}")
-
-
-class RealDatabase(Database):
-    """A fresh database on a real server, whose account may create databases and users."""
-
-    def start(self):
-        url = urlsplit(REAL_URL)
-        self.scheme, self.address = url.scheme, url.netloc.rpartition("@")[2]
-        self.client = clickhouse_connect.get_client(dsn=REAL_URL, secure=url.scheme == "clickhouses")
-        self.users = []
-
-    def run(self, sql):
-        return self.client.raw_query(sql).decode().strip()
-
-    def add_user(self, user, password, settings):
-        profile = ", ".join(f"{name} = {literal(str(value))}" for name, value in settings.items())
-        self.run(f"CREATE USER {user} IDENTIFIED BY {literal(password)} SETTINGS {profile}")
-        self.users.append(user)
-        self.run(f"GRANT SELECT, INSERT, CREATE TABLE, DROP TABLE ON {self.name}.* TO {user}")
-
-    def close(self):
-        for user in self.users:
-            self.run(f"DROP USER {user}")
-        super().close()
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.delenv("CLICKHOUSE_PASSWORD", raising=False)
-    monkeypatch.setattr("traceeval.clickhouse.server.RETRY_PAUSE_SECONDS", 0)
-    database = RealDatabase() if REAL_URL else Database()
-    yield database
-    database.close()
-
-
-@pytest.fixture
-def front(server):
-    if REAL_URL:
-        pytest.skip("needs the loopback front's log or faults")
-    return server
+def running_front(engine=""):
+    return Front(engine)

@@ -1,4 +1,4 @@
-"""The tables that users have, by the column lists of the collector's exporter (v0.165.0) and Langfuse."""
+"""The tables that users have, by the column lists of the collector's exporter (v0.165.0) and of each store."""
 
 import json
 from datetime import UTC, datetime
@@ -141,7 +141,7 @@ def otel_row(span, typed=False, old=False):
 
 
 def write_otel(server, spans, ddl=OTEL_MAP_DDL, table="otel_traces"):
-    """Creates and fills a table in a database of tests/front.py."""
+    """Creates and fills a table in a database of tests/servers.py."""
     server.run(ddl.format(table=server.table(table)))
     server.insert(table, [otel_row(span, "JSON" in ddl, ddl == OTEL_OLD_DDL) for span in spans])
 
@@ -208,3 +208,121 @@ def write_langfuse(server, spans, version):
     )
     if version == 3:
         server.insert("traces", [langfuse_trace(span) for span in spans if not span.parent_id])
+
+
+OTEL_LOGS_DDL = """CREATE TABLE {table} (
+    Timestamp DateTime64(9), TimestampTime DateTime DEFAULT toDateTime(Timestamp), TraceId String, SpanId String,
+    ServiceName LowCardinality(String), Body String, LogAttributes Map(LowCardinality(String), String),
+    EventName String
+) ENGINE = MergeTree PARTITION BY toDate(TimestampTime) ORDER BY (ServiceName, TimestampTime)"""
+
+SIGNOZ_DDL = """CREATE TABLE {table} (
+    ts_bucket_start UInt64, resource_fingerprint String, timestamp DateTime64(9), trace_id FixedString(32),
+    span_id String, trace_state String, parent_span_id String, name LowCardinality(String), kind Int8,
+    kind_string String, duration_nano UInt64, status_code Int16, status_message String, status_code_string String,
+    attributes_string Map(LowCardinality(String), String), attributes_number Map(LowCardinality(String), Float64),
+    attributes_bool Map(LowCardinality(String), Bool), resources_string Map(LowCardinality(String), String),
+    events Array(String), has_error Bool, `resource_string_service$$name` LowCardinality(String)
+        DEFAULT resources_string['service.name'], traceID FixedString(32) ALIAS trace_id
+) ENGINE = MergeTree PARTITION BY toDate(timestamp)
+ORDER BY (ts_bucket_start, resource_fingerprint, has_error, name, timestamp)"""
+
+
+def signoz_row(span):
+    def of(*kinds):
+        return {key: value for key, value in span.attributes.items() if type(value) in kinds}
+
+    return {
+        "ts_bucket_start": span.start_ns // 10**9 // 1800 * 1800,
+        "timestamp": time_text(span.start_ns),
+        "trace_id": span.trace_id,
+        "span_id": span.span_id,
+        "parent_span_id": span.parent_id,
+        "name": span.name,
+        "kind_string": span.kind.title(),
+        "duration_nano": span.duration_ns % 2**64,
+        "status_code": ("unset", "ok", "error").index(span.status),
+        "status_code_string": span.status.title(),
+        "attributes_string": _as_texts(of(str, list, dict)),
+        "attributes_number": of(int, float),
+        "attributes_bool": of(bool),
+        "resources_string": _as_texts(span.resource),
+        "events": [_text({"name": name, "attributeMap": _as_texts(own)}) for name, own in span.events],
+    }
+
+
+def write_signoz(server, spans):
+    server.run(SIGNOZ_DDL.format(table=server.table("signoz_index_v3")))
+    server.insert("signoz_index_v3", map(signoz_row, spans))
+
+
+_OPIK_SHARED = """id FixedString(36), workspace_id String, project_id FixedString(36), name String,
+    start_time DateTime64(9, 'UTC'), end_time {end}, input String, output String, metadata String,
+    tags Array(String), error_info String, last_updated_at DateTime64(6, 'UTC'), environment LowCardinality(String),
+    source Enum8('unknown' = 0, 'sdk' = 1, 'experiment' = 2, 'playground' = 3) {more}"""
+OPIK_PROJECT = "0190babc-62a0-71d2-832a-0feffa4676eb"
+
+
+def create_opik(server, moved=False):
+    """`moved` is after Opik's change to its second generation of tables."""
+    shared = _OPIK_SHARED.format(
+        end="DateTime64(6, 'UTC')" if moved else "Nullable(DateTime64(9, 'UTC'))",
+        more=", is_deleted UInt8" if moved else "",
+    )
+    own = {
+        "traces": (f"{shared}, thread_id String", "id"),
+        "spans": (
+            f"""{shared}, trace_id FixedString(36), parent_span_id {"FixedString(36)" if moved else "String"},
+            type Enum8('unknown' = 0, 'general' = 1, 'tool' = 2, 'llm' = 3, 'guardrail' = 4), model String,
+            provider String, usage Map(String, Int32), total_estimated_cost Decimal(38, 12)""",
+            "trace_id, id" if moved else "trace_id, parent_span_id, id",
+        ),
+        "feedback_scores": (
+            """workspace_id String, project_id FixedString(36), entity_id FixedString(36), name String,
+            entity_type Enum8('unknown' = 0, 'span' = 1, 'trace' = 2), category_name String, value Decimal(18, 9),
+            last_updated_at DateTime64(9, 'UTC')""",
+            "entity_type, entity_id, name",
+        ),
+    }
+    for name, (columns, key) in own.items():
+        server.run(
+            f"CREATE TABLE {server.table(name)} ({columns}) ENGINE = ReplacingMergeTree(last_updated_at) "
+            f"ORDER BY (workspace_id, project_id, {key})"
+        )
+
+
+def opik_row(span, **changes):
+    """As Opik keeps an OpenTelemetry span: an attribute that it has no rule for goes into the input."""
+    rest = dict(span.attributes)
+    names = {
+        "input_tokens": "prompt_tokens",
+        "output_tokens": "completion_tokens",
+        "cache_read.input_tokens": "cache_read.input_tokens",
+    }
+    usage = {name: rest.pop(key) for own, name in names.items() if (key := f"gen_ai.usage.{own}") in rest}
+    model = rest.pop("gen_ai.request.model", "")
+    return {
+        "project_id": OPIK_PROJECT,
+        "id": span.span_id,
+        "trace_id": span.trace_id,
+        "parent_span_id": span.parent_id,
+        "name": span.name,
+        "type": "llm" if model else "general",
+        "start_time": time_text(span.start_ns),
+        "end_time": time_text(span.end_ns),
+        "last_updated_at": "2026-06-10T00:00:00Z",
+        "model": model,
+        "usage": usage,
+        "total_estimated_cost": rest.pop("gen_ai.usage.cost", 0),
+        "error_info": _text({"message": "It failed."}) if span.status == "error" else "",
+        "output": _text({key: rest.pop(key) for key in list(rest) if key.startswith("output")}),
+        "input": _text(rest),
+        "metadata": _text(span.resource),
+        "source": "sdk",
+    } | changes
+
+
+def write_opik(server, spans, moved=False):
+    create_opik(server, moved)
+    server.insert("spans", map(opik_row, spans))
+    server.insert("traces", [opik_row(span, id=span.trace_id) for span in spans if not span.parent_id])

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from tests import layouts, otlp
-from tests.front import front, server  # noqa: F401
 from tests.otlp import DAY, HOUR, MIDNIGHT, NOON, hex_id, span
 from tests.rollup.rolling import snapshot
 from traceeval.api.source import connect
@@ -250,7 +249,7 @@ def test_a_store_that_looks_sampled_is_reported(monkeypatch):
 
 
 @pytest.mark.parametrize("layout", ["Map", "JSON", 3, 4])
-def test_a_rename_is_found_on_a_server_in_each_layout(server, layout):  # noqa: F811
+def test_a_rename_is_found_on_a_server_in_each_layout(server, layout):
     spans = days(lambda day, _: ({}, {"team.org" if day else "team.tenant": "x"}), (5, 5))
     if isinstance(layout, int):
         layouts.write_langfuse(server, spans, layout)

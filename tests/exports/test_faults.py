@@ -13,8 +13,8 @@ import pytest
 import traceeval as te
 from tests.exports import traces
 from tests.exports.traces import all_text, contract, leaks
-from tests.front import PASSWORD, front, server  # noqa: F401
 from tests.layouts import write_otel
+from tests.servers import PASSWORD
 from traceeval.errors import TraceevalError
 from traceeval.exports import fetching, staging
 
@@ -94,7 +94,7 @@ def test_a_disk_that_refuses_the_last_flush_leaves_nothing(source, monkeypatch):
     assert list(OUT.parent.iterdir()) == []
 
 
-def test_a_connection_lost_while_content_streams(front, whole, home, monkeypatch):  # noqa: F811
+def test_a_connection_lost_while_content_streams(front, whole, home, monkeypatch):
     write_otel(front, traces.varied())
     monkeypatch.setattr("traceeval.sources.base.Layout.ids_per_read", 12)
     source = te.connect(front.url(), config=home / "traceeval.yml")

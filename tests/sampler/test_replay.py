@@ -13,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import traceeval as te
-from tests.front import front, server  # noqa: F401
 from tests.layouts import OTEL_MAP_DDL
 from tests.sampler.cases import (
     FRACTIONAL_COST,
@@ -144,7 +143,7 @@ def stored(name, number=1, attributes=None, ms=100, error=False):
     }
 
 
-def test_a_map_table_spread_over_shards_is_replayed_on_the_server(server):  # noqa: F811
+def test_a_map_table_spread_over_shards_is_replayed_on_the_server(server):
     roots = [
         stored("slow", 1, {"llm.operation": "contract.check", "input.value": "a prompt"}),
         stored("costly", 1, {COST: "0.05", "tokens": "1.5"}),
@@ -178,7 +177,7 @@ def test_a_map_table_spread_over_shards_is_replayed_on_the_server(server):  # no
     assert sizes[trace_id("tool")] == 2 * (64 + len("step")) + len("llm.tool_call.failedtrue") + 8
 
 
-def test_a_summaries_table_is_read_with_its_traces(server):  # noqa: F811
+def test_a_summaries_table_is_read_with_its_traces(server):
     mark = {"traceeval.summary": "spans"}
     for table in ("otel_traces", "otel_traces_summaries"):
         server.run(OTEL_MAP_DDL.format(table=server.table(table)))

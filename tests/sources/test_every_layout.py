@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests import layouts, otlp
-from tests.front import REAL_URL
+from tests.servers import older
 from tests.sources import samples
 from tests.sources.samples import contents, export, refusal, roots, week
 from traceeval.clickhouse.embedded import local
@@ -30,7 +30,7 @@ def parquet_bytes(ddl=layouts.OTEL_MAP_DDL):
     def write(server):
         stored(ddl)(server)
         query = f"SELECT * FROM {server.table('otel_traces')}"
-        Path("spans.parquet").write_bytes(server.front.execute(query, "Parquet"))
+        Path("spans.parquet").write_bytes(server.execute(query, "Parquet"))
         return "spans.parquet"
 
     return write
@@ -47,12 +47,8 @@ def nested_events(server):
     return "spans.parquet"
 
 
-def langfuse(version):
-    def write(server):
-        layouts.write_langfuse(server, week(), version)
-        return server.url()
-
-    return write
+def written(write, **options):
+    return lambda server: write(server, week(), **options) or server.url()
 
 
 def summary_rows():
@@ -98,8 +94,11 @@ LAYOUTS = {
     "parquet": parquet_bytes(),
     "parquet-json": parquet_bytes(layouts.OTEL_JSON_DDL),
     "parquet-nested": nested_events,
-    "langfuse-3": langfuse(3),
-    "langfuse-4": langfuse(4),
+    "langfuse-3": written(layouts.write_langfuse, version=3),
+    "langfuse-4": written(layouts.write_langfuse, version=4),
+    "signoz": written(layouts.write_signoz),
+    "opik": written(layouts.write_opik),
+    "opik-moved": written(layouts.write_opik, moved=True),
     "summary-table": summary_table,
     "summary-parquet": summary_file("parquet"),
     "summary-csv": summary_file("csv"),
@@ -117,8 +116,31 @@ def expected():
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_same_roots_and_content(server, expected, layout):
-    if layout.startswith("parquet") and REAL_URL:
-        pytest.skip("the file is exported from the front")
+    check(server, expected, layout)
+
+
+ON_SERVERS = [name for name in LAYOUTS if not name.startswith(("parquet", "summary-parquet", "summary-csv"))]
+# The JSON type was still being tried out in 24.8.
+OLDER = [
+    (release, name)
+    for release in ("24.8", "26.3")
+    for name in ON_SERVERS
+    if (release, name) != ("24.8", "json")
+]
+
+
+@pytest.mark.parametrize(("release", "layout"), OLDER)
+def test_the_same_on_older_releases(expected, release, layout):
+    check(older(release), expected, layout)
+
+
+@pytest.mark.parametrize("layout", ["map", "langfuse-3", "langfuse-4", "signoz", "opik", "summary-table"])
+def test_the_same_under_an_old_profile(server, expected, layout):
+    server.account(user="reader", compatibility="22.8")
+    check(server, expected, layout)
+
+
+def check(server, expected, layout):
     expected_roots, expected_manifest, expected_records = expected
     source = LAYOUTS[layout](server)
     assert len(expected_roots) == 6
@@ -134,7 +156,7 @@ def test_same_roots_and_content(server, expected, layout):
             record["input"],
             record["output"],
         ]
-    if not layout.startswith(("summary", "langfuse")):
+    if not layout.startswith(("summary", "langfuse", "opik")):
         assert records == expected_records
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests import layouts, otlp
-from tests.front import PASSWORD
+from tests.servers import PASSWORD
 from tests.sources.samples import call, root
 from traceeval.cli import main
 

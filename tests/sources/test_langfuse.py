@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
+import traceeval as te
 from tests import layouts
 from tests.layouts import langfuse_row, langfuse_trace, time_text
 from tests.otlp import DAY, NOON, hex_id, span
-from tests.sources.samples import call, contents, only_root, refusal, roots
+from tests.sources.samples import call, contents, export, only_root, refusal, root, roots
 
 LATER = "2026-06-11T00:00:00Z"
 SPANS = {3: "observations", 4: "events_full"}
@@ -71,8 +72,8 @@ def test_the_root_of_a_trace_with_one_several_or_no_top_observations(langfuse, v
     inherited = ("scenario", "synthetic_traffic", "app_version", "root_input_available")
     assert {tuple(row[name] for name in inherited) for row in found.values()} == {("rag", True, "7", True)}
     for spans in contents(langfuse.url()).values():
-        (root,) = (each for each in spans if not each.parent_id)
-        assert root.attributes["langfuse.trace.input"] == "asked " * 100
+        (top,) = (each for each in spans if not each.parent_id)
+        assert top.attributes["langfuse.trace.input"] == "asked " * 100
         assert "pk-lf-key" not in repr(spans)
 
 
@@ -208,3 +209,16 @@ def test_real_rows(langfuse, shared):
     assert (row["model_calls"], row["input_tokens"], row["output_tokens"]) == (2, 168, 66)
     assert (row["total_cost_usd"], row["cost_state"]) == (Decimal("0.000234"), "estimated")
     assert row["quality_signal"] == "hallucination=0.1, toxicity=0"
+
+
+@both
+def test_langfuses_own_judges_and_experiments_are_not_traffic(langfuse, version):
+    environments = ["staging", "langfuse-llm-as-a-judge", "langfuse-prompt-experiment", "sdk-experiment"]
+    rows = [
+        langfuse_row(span(n, 1, None, root(n)), version, environment=name)
+        for n, name in enumerate(environments, 1)
+    ]
+    langfuse.insert(SPANS[version], rows)
+    contract = te.connect(langfuse.url()).snapshot().derive("all", latency=1)
+    assert contract.where["environment_in"] == ["staging"]
+    assert export(langfuse.url(), "out")[1].keys() == {hex_id(1)}

@@ -1,16 +1,18 @@
 """The real HTTP client against a server: accounts, limits, faults and tables that are spread out."""
 
 import os
+import signal
 import socket
+import threading
 import traceback
+from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 
 import traceeval as te
 from tests import layouts, otlp
-from tests.front import PASSWORD, REAL_URL
+from tests.servers import PASSWORD
 from tests.sources.samples import export, refusal, root, roots, week
 from traceeval.clickhouse.engine import LimitError
 from traceeval.clickhouse.server import Server
@@ -29,13 +31,13 @@ def traces(server):
     return server
 
 
-def engine(server, **limits):
+def engine(server, grants=("SELECT ON shop.*", "SELECT ON system.numbers"), **limits):
     server.run(
         layouts.OTEL_MAP_DDL.format(table=server.table("otel_traces")).replace(
             "TABLE", "TABLE IF NOT EXISTS", 1
         )
     )
-    return locate(server.url(server.account(**limits))).engine
+    return locate(server.url(server.account(grants=grants, **limits))).engine
 
 
 def refused(source, caplog):
@@ -70,8 +72,7 @@ def test_bad_sources(traces, caplog):
         traces.url().replace("clickhouse", "http"): "is not a source",
         "clickhouse://me:zebra/db": "host or port is malformed",
     }
-    if not REAL_URL:  # a real server does not tell an account what it may not see
-        cases[traces.url() + "_x"] = f"has no database '{traces.name}_x'"
+    cases[traces.url() + "_x"] = "has no database 'shop_x'"
     for source, cause in cases.items():
         assert cause in refused(source, caplog)
 
@@ -104,9 +105,7 @@ def test_no_content_travels_but_that_of_an_export(front, layout):
     te.connect(url).snapshot().doctor()
 
     def received():
-        arrow = [each.reply for each in front.log if each.reply.startswith(b"ARROW1")]
-        tables = [pa.ipc.open_file(reply).read_all().to_pylist() for reply in arrow]
-        return str([*tables, *(each.reply for each in front.log if each.reply not in arrow)])
+        return str([each.reply for each in front.log])
 
     assert otlp.hex_id("plain") in received()
     assert "Where is" not in received()
@@ -132,33 +131,12 @@ def test_a_traces_spans_on_different_underlying_tables(server, table):
         f"ENGINE = Merge({server.name}, '^shard_')"
     )
     assert roots(server.url()) == roots(otlp.write("week.jsonl", week()))
-    # Such a table has no parts of its own, so nothing that was kept may be trusted.
     server.run(f"TRUNCATE TABLE {server.table('shard_0')}")
     assert otlp.hex_id("backwards") not in roots(server.url())
 
 
-@pytest.mark.skipif(
-    not (REAL_URL and os.environ.get("TRACEEVAL_TEST_CLUSTER")), reason="needs a real cluster"
-)
-def test_a_traces_spans_on_different_shards(server):
-    cluster = f"`{os.environ['TRACEEVAL_TEST_CLUSTER']}`"
-    database = f"{server.name}_shards"
-    server.run(f"CREATE DATABASE {database} ON CLUSTER {cluster}")
-    try:
-        server.run(layouts.OTEL_MAP_DDL.format(table=f"{database}.spans ON CLUSTER {cluster}"))
-        spread = f"Distributed({cluster}, {database}, spans, cityHash64(SpanId))"
-        server.run(f"CREATE TABLE {server.table('otel_traces')} AS {database}.spans ENGINE = {spread}")
-        server.insert("otel_traces", map(layouts.otel_row, week()))
-        server.run(f"SYSTEM FLUSH DISTRIBUTED {server.table('otel_traces')}")
-        # The accounts that tests make exist on one node only.
-        source = server.url(REAL_URL.partition("://")[2].rpartition("@")[0] or "default")
-        assert roots(source) == roots(otlp.write("week.jsonl", week()))
-    finally:
-        server.run(f"DROP DATABASE {database} ON CLUSTER {cluster} SYNC")
-
-
 def test_a_scratch_database_gives_the_same_roots_and_manifest(traces, monkeypatch):
-    url = traces.url(traces.account(readonly=0))
+    url = traces.url(traces.account(readonly=0, grants=("ALL ON shop.*", "TABLE ENGINE ON *")))
 
     def answers(out):
         return roots(url), te.connect(url).snapshot().tails().to_pandas().to_csv(), export(url, out)
@@ -169,7 +147,7 @@ def test_a_scratch_database_gives_the_same_roots_and_manifest(traces, monkeypatc
     assert answers("scratch") == expected
     assert isinstance(te.connect(url).snapshot().engine, Server)
     assert not list(Path("other-cache").rglob("*.parquet"))
-    assert "may create tables" in refusal(traces.url())
+    assert "It needs `readonly = 0`" in refusal(traces.url())
 
 
 @pytest.mark.parametrize("mode", ["throw", "break"])
@@ -254,9 +232,10 @@ def test_an_error_is_known_also_when_late_or_long(front, fault):
         server.rows("SELECT 42")
 
 
-def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(front, traces, monkeypatch):
+def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(front, monkeypatch):
     monkeypatch.setattr("traceeval.snapshots.stores.ParquetStore.batch_spans", 7)
-    url = traces.url()
+    layouts.write_otel(front, week())
+    url = front.url()
     front.fail(ROLL_UP, "unavailable", skip=1, times=100)
     assert "dropped the connection" in refusal(url)
     front.front.faults.clear()
@@ -265,3 +244,58 @@ def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(fr
     assert len(roots(url)) == 6
     # Of two batches, only the last: refused whole, then in two halves.
     assert sum(ROLL_UP in request.sql for request in front.log) == 3
+
+
+@pytest.mark.parametrize("query", [ROLL_UP, 'AS "hour"', "groupUniqArrayArray"])
+def test_a_proxys_timeout_cancels_the_query_and_splits_the_work(front, query):
+    layouts.write_otel(front, week())
+    front.fail(query, "timeout")
+    assert len(roots(front.url())) == 6
+    sent = [request for request in front.log if query in request.sql]
+    assert all((request.sql, request.parameters) != (sent[0].sql, sent[0].parameters) for request in sent[1:])
+    (kill,) = (request.sql for request in front.log if request.sql.startswith("KILL"))
+    assert sent[0].query_id in kill
+
+
+def test_a_proxy_that_always_times_out_is_named(front):
+    layouts.write_otel(front, week())
+    front.fail(ROLL_UP, "timeout", times=1000)
+    assert "A proxy" in refusal(front.url())
+
+
+def test_ctrl_c_stops_the_query_on_the_server(server):
+    slow = engine(server, grants=("SELECT ON *.*",))
+    threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        slow.rows(SLOW)
+    running = "SELECT count() FROM system.processes WHERE query_id LIKE 'traceeval-%' AND NOT is_cancelled"
+    assert server.run(running) == "0"
+
+
+@pytest.mark.parametrize(
+    ("write", "tables"),
+    [
+        (layouts.write_otel, ["otel_traces"]),
+        (partial(layouts.write_langfuse, version=3), layouts.LANGFUSE_DDL),
+        (partial(layouts.write_langfuse, version=4), layouts.LANGFUSE_DDL),
+        (layouts.write_signoz, ["signoz_index_v3"]),
+        (layouts.write_opik, ["traces", "spans"]),
+    ],
+)
+def test_select_on_the_stores_own_tables_is_enough(server, write, tables):
+    write(server, week())
+    url = server.url(server.account(grants=[f"SELECT ON shop.{table}" for table in tables]))
+    assert export(url, "out")[0]["trace_count"] == 4
+    assert te.verify("out", url).ok
+
+
+def test_a_denied_table_or_column_is_named_with_its_grant(server):
+    layouts.write_langfuse(server, week(), 3)
+
+    def url(*grants):
+        return server.url(server.account(grants=grants))
+
+    assert "GRANT SELECT ON `shop`.`traces`" in refusal(url("SELECT ON shop.observations"))
+    assert "It needs GRANT SELECT" in refusal(url("SHOW COLUMNS ON shop.*"))
+    notes = te.connect(url("SELECT ON shop.observations", "SELECT ON shop.traces")).snapshot().tails().notes
+    assert any("GRANT SELECT ON `shop`.`events_full`" in note for note in notes)

@@ -9,8 +9,8 @@ import pytest
 import traceeval as te
 from tests import otlp
 from tests.contracts.traffic import contract, trace
-from tests.front import PASSWORD
 from tests.layouts import write_otel
+from tests.servers import PASSWORD
 from traceeval.common.disk import write_text
 from traceeval.workspace.folder import record_manifest
 

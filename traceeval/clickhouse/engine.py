@@ -98,11 +98,17 @@ class Engine(Backend):
         sql = self.to_sql(query)
         # With parameters that the query lacks, the driver would take each % in it for one.
         used = {name: value for name, value in (parameters or {}).items() if f"{{{name}:" in sql}
-        return self.send(lambda: self.client.raw_query(sql, used, fmt=form or None))
+        return self._request(sql, used, form or None)
+
+    def _request(self, sql: str, parameters: Parameters, form: str | None) -> bytes:
+        return self.send(lambda: self.client.raw_query(sql, parameters, fmt=form))
 
     def arrow(self, query: Query, parameters: Parameters = None) -> pa.Table:
-        rows = read_arrow(self.raw(query, "Arrow", parameters))
+        rows = self._arrow(query, parameters)
         return rows if isinstance(query, str) else rows.cast(query.schema().to_pyarrow())
+
+    def _arrow(self, query: Query, parameters: Parameters) -> pa.Table:
+        return read_arrow(self.raw(query, "Arrow", parameters))
 
     def rows(self, query: Query, parameters: Parameters = None) -> list[dict[str, Any]]:
         return self.arrow(query, parameters).to_pylist()

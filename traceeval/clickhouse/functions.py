@@ -170,6 +170,23 @@ def json_members(document: ir.StringValue) -> ir.MapValue:
     return cast(pairs, "map<!string, !string>")
 
 
+def json_raw_members(document: ir.StringValue) -> ir.MapValue:
+    """An object's members, each as JSON."""
+    return cast(_call("JSONExtractKeysAndValuesRaw", document), "map<!string, !string>")
+
+
+def without_prefix(text: ir.StringValue, prefix: str) -> ir.StringValue:
+    return _call("substring", text, text.startswith(prefix).ifelse(len(prefix.encode()) + 1, 1))
+
+
+def joined(texts: ir.ArrayValue, separator: str) -> ir.StringValue:
+    return _call("arrayStringConcat", texts, separator, type=dt.string)
+
+
+@builtin(name="toStringCutToZero")
+def up_to_nul(text: str) -> str: ...
+
+
 @builtin(name="JSONExtractString")
 def json_text(document: str) -> str: ...
 

@@ -2,20 +2,23 @@
 
 import logging
 import re
+import secrets
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 
 import clickhouse_connect
+import pyarrow as pa
 import urllib3
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from traceeval.clickhouse.embedded import local, received
-from traceeval.clickhouse.engine import Engine, LimitError, Parameters, Query, QueryError, Reply, read_arrow
+from traceeval.clickhouse.engine import Engine, LimitError, Parameters, Query, QueryError, Reply
 from traceeval.errors import TraceevalError
 
-OLDEST_VERSION = (25, 8)
+OLDEST_VERSION = (24, 3)
 ATTEMPTS = 4
 RETRY_PAUSE_SECONDS = 0.25
 QUERY_TIMEOUT_SECONDS = 3600
@@ -42,11 +45,16 @@ _PASSING = (
     "TOO_MANY_SIMULTANEOUS_QUERIES",
 )  # fmt: skip
 _DENIED = ("AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "WRONG_PASSWORD", "UNKNOWN_USER")
+_TIMED_OUT = re.compile(r"HTTP status (504|524)\b")  # the second is Cloudflare's
 _OLD_DENIED_CODES = re.compile(r"Code: (192|193|194|516)\b|HTTP status 40[13]")
 
 
 class Dropped(QueryError):
     """The connection failed, which may pass."""
+
+
+class Abandoned(LimitError):
+    """A proxy stopped waiting for the query."""
 
 
 class Server(Engine):
@@ -68,6 +76,7 @@ class Server(Engine):
             client_name="traceeval",
             send_receive_timeout=QUERY_TIMEOUT_SECONDS,
             autogenerate_session_id=False,
+            query_retries=0,  # it would send a query that a proxy gave up on again, beside the first
         )
 
     @cached_property
@@ -78,6 +87,7 @@ class Server(Engine):
         if release < OLDEST_VERSION:
             raise self._too_old(version)
         self._guard_against_cuts(client)
+        _use_settings(client, {"cancel_http_readonly_queries_on_client_close": 1})
         return client
 
     def raw(self, query: Query, form: str, parameters: Parameters = None) -> bytes:
@@ -94,9 +104,24 @@ class Server(Engine):
 
     def use_settings(self, settings: Mapping[str, object]) -> None:
         """For every later query, if the account may change them."""
-        for name, value in settings.items():
-            if not self.client.server_settings[name].readonly:
-                self.client.set_client_setting(name, value)
+        _use_settings(self.client, settings)
+
+    def _request(self, sql: str, parameters: Parameters, form: str | None) -> bytes:
+        client, query_id = self.client, f"traceeval-{secrets.token_hex(12)}"
+        try:
+            return self.send(lambda: client.raw_query(sql, parameters, {"query_id": query_id}, fmt=form))
+        except (Abandoned, Dropped, KeyboardInterrupt):
+            # The server works on until it is told. An account may lack the right to tell it.
+            with suppress(QueryError):
+                self.send(lambda: client.raw_query(f"KILL QUERY WHERE query_id = '{query_id}' ASYNC"))
+            raise
+
+    def _arrow(self, query: Query, parameters: Parameters) -> pa.Table:
+        """Made here, as a server's Arrow depends on its release and on the account's profile."""
+        if not (reply := self.raw(query, "Native", parameters)):
+            return pa.table({}) if isinstance(query, str) else query.schema().to_pyarrow().empty_table()
+        with received(reply) as rows:
+            return local().arrow(f"SELECT * FROM {rows}")
 
     def _whole(self, query: Query, form: str, parameters: Parameters) -> bytes:
         sql = self.to_sql(query)
@@ -170,10 +195,19 @@ class Server(Engine):
                 )
             return QueryError(f"{self.label} has no database {self.database!r}. Check the path of the URL.")
         if error.name in ("READONLY", "ACCESS_DENIED"):
+            grant = re.search(
+                r"grant ([A-Z ]+)(?:\(.*?\)| for at least one column)? (?:ON|on) (\S+?)\.?\s", message
+            )
+            remedy = (
+                f"GRANT {grant[1]} ON {grant[2]}" if grant else "`readonly = 0`, as `scratch` creates tables"
+            )
             return QueryError(
-                f"{self.label} does not let the account {self.user!r} run a query ({error.name}). "
-                "It needs SELECT on the source, and `scratch` needs an account that may create tables there.",
+                f"{self.label} does not let the account {self.user!r} run a query. It needs {remedy}.",
                 error.name,
+            )
+        if _TIMED_OUT.search(message):
+            return Abandoned(
+                f"A proxy before {self.label} stopped waiting for a query. Have its timeout raised."
             )
         if "Max query size exceeded" in message:
             return LimitError(
@@ -202,10 +236,14 @@ class Server(Engine):
         )
 
 
+def _use_settings(client: Client, settings: Mapping[str, object]) -> None:
+    for name, value in settings.items():
+        if name in client.server_settings and not client.server_settings[name].readonly:
+            client.set_client_setting(name, value)
+
+
 def _row_count(reply: bytes, form: str) -> int | None:
     """None for a reply that is not whole."""
-    if form == "Arrow":
-        return read_arrow(reply).num_rows if reply.endswith(b"ARROW1") else None
     if not (form and reply):
         return None if reply.strip() else 0
     try:

@@ -22,7 +22,7 @@ from traceeval.common.window import DAY_NS, from_nanoseconds
 from traceeval.doctor.checks import OTHER_SCENARIOS, Finding, Scenarios, examples
 from traceeval.schema.spans import SUMMARY_KEY
 from traceeval.snapshots.data import SnapshotData
-from traceeval.sources.base import SpanLayout
+from traceeval.sources.base import SpanLayout, keys_in_use
 from traceeval.sources.batches import STARTS, Batch, Scan
 
 # A larger day is looked at through a share of its traces, chosen by id.
@@ -112,7 +112,7 @@ def _tallies(
     steps, daily = Steps(local()), Counter[int]()
     for (_, day), (count, _) in volumes.items():
         daily[day] += count
-    keys = layout.keys_in_use(snapshot.scan)
+    keys = keys_in_use(layout, snapshot.scan)
 
     def sample(starts: Scan) -> Batch:
         days = starts.whole_days()

@@ -34,7 +34,7 @@ _CARRIED = (
 
 def identified(deliveries: ir.Table) -> ir.Table:
     """Numbers stand for ids from here on, as they join several times faster. No parent is 0."""
-    rows = deliveries
+    rows = deliveries.filter(ch.filled(deliveries.trace_id))
     trace_key = ch.hash64(rows.trace_id)
     # Spans without an id must not pass for copies of one another.
     nameless = ch.hash64(trace_key, rows.start_ns, rows.duration_ns, rows["name"])

@@ -22,6 +22,7 @@ from traceeval.sampler.running import no_traces, run, span_layout
 from traceeval.schema.mapping import Mapping, terms
 from traceeval.schema.spans import KeysInUse
 from traceeval.snapshots.data import SnapshotData
+from traceeval.sources.base import keys_in_use
 from traceeval.tail_policy import rules
 from traceeval.tail_policy.contract import Attributes, Errors, Measured, parse_budget
 from traceeval.tail_policy.matching import either, negated
@@ -74,7 +75,7 @@ def derive(
     }
     mapping = snapshot.source.settings.mapping()
     with span_layout(snapshot) as layout:
-        attributes = _attributes(mapping, layout.keys_in_use(snapshot.scan))
+        attributes = _attributes(mapping, keys_in_use(layout, snapshot.scan))
     notes = [finding] if (finding := looks_sampled(snapshot)) else []
     by = ["scenario", "route_class"] if by_route_class else ["scenario"]
     population = Population.of(snapshot)

@@ -22,7 +22,7 @@ from traceeval.errors import TraceevalError
 from traceeval.sampler.decisions import Judge, Limit, Questions
 from traceeval.schema.spans import SUMMARY_KEY, KeysInUse
 from traceeval.snapshots.data import SnapshotData
-from traceeval.sources.base import SpanLayout
+from traceeval.sources.base import SpanLayout, keys_in_use
 from traceeval.sources.batches import STARTS, Batch, Scan
 from traceeval.tail_policy.config import Sampler
 from traceeval.tail_policy.matching import TRUE, Test, negated
@@ -56,7 +56,7 @@ def run(
     rows, steps = snapshot.rows, Steps(local())
     roots = rows.filter(STARTS.holds(rows.trace_start_ns)).select("trace_id", "started_at", **columns)
     with span_layout(snapshot, keys) as layout:
-        in_use = layout.keys_in_use(snapshot.scan)
+        in_use = keys_in_use(layout, snapshot.scan)
         read = in_use.within(keys | {SUMMARY_KEY})
 
         def answer(batch: Batch) -> tuple[Path, ir.Table, ir.Table]:

@@ -13,7 +13,7 @@ dialects:
     error_type: [error.type, "@exception/exception.type"]
     finish_reason: [finish_reason]
     quality_signal: [app.quality_signal]
-    eval_eligible: [app.eval.eligible]
+    eval_eligible: [app.eval.eligible, traceeval.eval.eligible]
     synthetic_traffic: [app.synthetic]
     deleted_user_data: [app.user_data.deleted]
     trace_cost: [llm.observed_cost_usd]
@@ -205,6 +205,46 @@ dialects:
     cost: [langfuse.observation.cost_details#total, langfuse.observation.cost_details#**]
     input: [langfuse.trace.input, langfuse.observation.input]
     output: [langfuse.trace.output, langfuse.observation.output]
+
+  # Opik's columns. Its SDKs keep the provider's own counts under `original_usage`. Those go first, as for
+  # Anthropic its `completion_tokens` include the cache writes.
+  opik:
+    kind: [opik.type]
+    environment: [opik.environment]
+    error_type: [opik.error_type]
+    model: [opik.model]
+    provider: [opik.provider]
+    input_tokens:
+      - opik.usage.original_usage.input_tokens + opik.usage.original_usage.cache_read_input_tokens
+        + opik.usage.original_usage.cache_creation_input_tokens
+      - opik.usage.original_usage.inputTokens + opik.usage.original_usage.cacheReadInputTokens
+        + opik.usage.original_usage.cacheWriteInputTokens
+      - opik.usage.prompt_tokens
+    output_tokens:
+      - opik.usage.original_usage.output_tokens
+      - opik.usage.original_usage.outputTokens
+      - opik.usage.completion_tokens
+    total_tokens: [opik.usage.total_tokens]
+    cache_read_tokens:
+      - opik.usage.original_usage.prompt_tokens_details.cached_tokens
+      - opik.usage.original_usage.input_tokens_details.cached_tokens
+      - opik.usage.original_usage.cache_read_input_tokens
+      - opik.usage.original_usage.cached_content_token_count
+      - opik.usage.original_usage.cacheReadInputTokens
+      - opik.usage.cache_read_input_tokens
+      - opik.usage.cache_read.input_tokens
+    cache_write_tokens:
+      - opik.usage.original_usage.cache_creation_input_tokens
+      - opik.usage.original_usage.cacheWriteInputTokens
+      - opik.usage.cache_creation_input_tokens
+      - opik.usage.cache_creation.input_tokens
+    reasoning_tokens:
+      - opik.usage.original_usage.completion_tokens_details.reasoning_tokens
+      - opik.usage.original_usage.output_tokens_details.reasoning_tokens
+      - opik.usage.original_usage.thoughts_token_count
+    cost: [opik.cost]
+    input: [opik.input]
+    output: [opik.output]
 
   other:
     kind: [db.system.name, db.system, $name]

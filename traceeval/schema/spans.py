@@ -39,10 +39,12 @@ class KeysInUse:
     span: frozenset[str] = frozenset()
     resource: frozenset[str] = frozenset()
     event: frozenset[str] = frozenset()
+    rows: int = field(default=0, compare=False)
+    """How many rows were looked at."""
 
     def within(self, wanted: Iterable[str]) -> "KeysInUse":
         wanted = frozenset(wanted)
-        return KeysInUse(self.span & wanted, self.resource & wanted, self.event & wanted)
+        return KeysInUse(self.span & wanted, self.resource & wanted, self.event & wanted, self.rows)
 
 
 @dataclass

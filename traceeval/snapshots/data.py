@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from traceeval.clickhouse import functions as ch
-from traceeval.clickhouse.engine import Engine, engine_of
+from traceeval.clickhouse.engine import Engine, engine_of, lasts_as_long_as
 from traceeval.common.window import DAY_NS, Moment, Window, nanoseconds, parse_time
 from traceeval.errors import TraceevalError
 from traceeval.pricing import PriceTable
 from traceeval.schema.columns import CALLS, LATENCY, ROOTS, SPANS, label_column, root_columns
 from traceeval.schema.values import is_possible, whole_ms
 from traceeval.snapshots.facts import Facts
+from traceeval.snapshots.holding import hold
 from traceeval.snapshots.refresh import refresh
 from traceeval.snapshots.stores import store_for
 from traceeval.snapshots.stretches import schemas
@@ -63,7 +64,9 @@ class SnapshotData:
                 rows = rows.filter(scan.holds(rows.trace_start_ns))
             if kind == "roots":
                 rows = rows.rename({name: label_column(name) for name in source.settings.labels})
-            return store.engine.view(rows, kind)
+            view = store.engine.view(rows, kind)
+            lasts_as_long_as(view, hold(store, kept.stretches))
+            return view
 
         roots = table("roots")
         if not (start and end):

@@ -1,9 +1,10 @@
 """Bringing a window up to date, reusing each hour that is known to be unchanged."""
 
 import hashlib
-import secrets
+import operator
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial, reduce
 from itertools import groupby
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import msgspec
 
 import traceeval
 from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.limits import within_limits
+from traceeval.clickhouse.server import Server
 from traceeval.common.documents import content_sha256
 from traceeval.common.progress import progress
 from traceeval.common.window import HOUR_NS, nanoseconds
@@ -20,13 +23,14 @@ from traceeval.pricing import PriceTable
 from traceeval.schema.spans import KeysInUse
 from traceeval.snapshots.cache import prune
 from traceeval.snapshots.facts import Facts, facts_of
+from traceeval.snapshots.holding import discard
 from traceeval.snapshots.hours import Planner, fingerprints
 from traceeval.snapshots.stores import Schema, Store
 from traceeval.snapshots.stretches import Builder, Stretch, intact, price_key, schemas
 from traceeval.snapshots.torn import outreaching_traces, torn_traces
-from traceeval.sources.base import Layout, SpanLayout
+from traceeval.sources.base import Layout, SpanLayout, keys_in_use
 from traceeval.sources.batches import Batch, Scan, by_id
-from traceeval.sources.stored import Part
+from traceeval.sources.census import Census
 
 # Every stretch slows each question a little. Past this many more than it needs, a window is rolled up afresh.
 SPARE_STRETCHES = 12
@@ -83,7 +87,8 @@ def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, 
     """`name` is the source's, and the window is of whole days."""
     settings = layout.settings
     # Read before the rows: a span that arrives meanwhile then makes the next snapshot look again.
-    parts = layout.parts() or [Part(secrets.token_hex())]
+    parts = layout.parts()
+    census = cache(partial(_census, layout, window.widened(layout.reach_ns).whole_hours()))
     rules = [
         rules_digest(),
         name,
@@ -95,13 +100,16 @@ def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, 
         rules.append(layout.samplers.digest)
     else:
         prices = None  # a summary's tokens are not priced
-    key = content_sha256([rules, window, parts, price_key(prices)])
+    # Replicas behind one address may differ, so a server's parts do not speak for its rows.
+    counts = sorted(census().checks.items()) if isinstance(layout.engine, Server) else None
+    key = content_sha256([rules, window, parts, counts, price_key(prices)])
     kept = next(store.recall(key, Kept), None)
     is_kept = kept and len(intact(store, kept.stretches)) == len(kept.stretches)
     if not (kept and is_kept):
-        kept = _Refresh(Builder(layout, store, prices, content_sha256(rules)[:16]), window, parts).run()
+        kept = _Refresh(Builder(layout, store, prices, content_sha256(rules)[:16]), window, census()).run()
         kept.facts = facts_of(kept.table(store, "roots", schemas(settings)))
-        store.remember(key, kept)
+        if parts is not None and all(all(each.fingerprints.values()) for each in kept.stretches):
+            store.remember(key, kept)
     for record in (key, *(stretch.record for stretch in kept.stretches)):
         store.touch(record)
     if not is_kept:
@@ -109,20 +117,30 @@ def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, 
     return kept
 
 
+def _census(layout: Layout, scan: Scan) -> Census:
+    pieces = list(within_limits(layout.census, [scan], Scan.halves))
+    return Census(
+        {hour: rows for piece in pieces for hour, rows in piece.rows.items()},
+        {hour: check for piece in pieces for hour, check in piece.checks.items()},
+        # Each piece names the table's parts, of which two may be alike.
+        list(reduce(operator.or_, (Counter(piece.parts) for piece in pieces)).elements()),
+    )
+
+
 class _Refresh:
-    def __init__(self, builder: Builder, window: Scan, parts: list[Part]) -> None:
+    def __init__(self, builder: Builder, window: Scan, census: Census) -> None:
         self.builder, self.layout, self.store = builder, builder.layout, builder.store
         self.window = window
-        self.parts = parts
+        self.census = census
         self.on_disk = list(self.store.recall(f"{builder.prefix}*.*", Stretch))
 
     def run(self) -> Kept:
         layout, window = self.layout, self.window
-        counts = layout.hours(window.widened(layout.reach_ns))
+        counts = self.census.rows
         hours = sorted(hour for hour in counts if window.since_ns <= hour < window.until_ns)
         planner = Planner(counts, layout.reach_ns, self.store.batch_spans)
         batches = list(planner.batches(hours))
-        marks = fingerprints(hours, self.parts, layout.reach_ns)
+        marks = fingerprints(hours, self.census.parts, layout.reach_ns)
 
         chosen = self._reusable(marks)
         if len({stretch.record for stretch in chosen.values()}) > len(batches) + SPARE_STRETCHES:
@@ -131,8 +149,9 @@ class _Refresh:
         if stale := [hour for hour in hours if hour not in chosen]:
             keys = self._keys(Scan(stale[0], stale[-1] + HOUR_NS).widened(layout.reach_ns))
             for shards in progress(list(planner.batches(stale)), "Rolling up", "batch"):
-                for stretch in self.builder.build(shards, keys, marks):
+                for stretch in self.builder.build(shards, keys, marks, self.census.checks):
                     chosen |= dict.fromkeys(stretch.fingerprints, stretch)
+        discard(self.store, [each for each in self.on_disk if self._is_outdated(each, marks)])
         uses = _uses(hours, chosen)
         every_batch = [batch for shards in batches for batch in shards]
         return Kept(window, uses, self._reread(uses), every_batch, layout.left_out(window))
@@ -151,6 +170,12 @@ class _Refresh:
             if marks.get(hour) == mark
         }
 
+    def _is_outdated(self, stretch: Stretch, marks: Mapping[int, str]) -> bool:
+        """Whether it can serve no window any more."""
+        since, until = self.window
+        hours = stretch.fingerprints
+        return all(hour and since <= hour < until and marks.get(hour) != mark for hour, mark in hours.items())
+
     def _repriced(self, chosen: dict[int, Stretch]) -> dict[int, Stretch]:
         distinct = {stretch.record: stretch for stretch in chosen.values()}
         repriced = {
@@ -160,7 +185,13 @@ class _Refresh:
         return {hour: repriced[stretch.record] for hour, stretch in chosen.items()}
 
     def _keys(self, scan: Scan) -> KeysInUse:
-        return self.layout.mapped_keys(scan) if isinstance(self.layout, SpanLayout) else KeysInUse()
+        if not isinstance(self.layout, SpanLayout):
+            return KeysInUse()
+        since, until = scan = scan.whole_hours()
+        found, wanted = keys_in_use(self.layout, scan), self.layout.wanted_keys
+        # A lagging replica may lack the only rows that have some key.
+        is_short = found.rows < sum(rows for hour, rows in self.census.rows.items() if since <= hour < until)
+        return KeysInUse(wanted, wanted, wanted) if is_short else found.within(wanted)
 
     def _reread(self, uses: list[Use]) -> Stretch | None:
         layout = self.layout
@@ -178,13 +209,19 @@ class _Refresh:
         if not batches:
             return None
         scan = Scan(min(each.scan.since_ns for each in batches), max(each.scan.until_ns for each in batches))
-        near = [
-            part for part in self.parts if part.first_ns < scan.until_ns and part.last_ns >= scan.since_ns
+        since, until = self.window.widened(layout.reach_ns).whole_hours()
+        beyond = (Scan(scan.since_ns, since), Scan(until, scan.until_ns))
+        parts = self.census.parts + [
+            part
+            for piece in beyond
+            if piece.since_ns < piece.until_ns
+            for part in _census(layout, piece.whole_hours()).parts
         ]
+        near = [part for part in parts if part.first_ns < scan.until_ns and part.last_ns >= scan.since_ns]
         marks = {0: content_sha256([[[each.scan, each.trace_ids] for each in batches], near])}
         if found := self._repriced(self._reusable(marks)):
             return found[0]
-        (stretch,) = self.builder.build(batches, self._keys(scan), marks)
+        (stretch,) = self.builder.build(batches, self._keys(scan), marks, {})
         return stretch
 
 

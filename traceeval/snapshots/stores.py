@@ -34,6 +34,7 @@ class Store(ABC):
 
     def __init__(self) -> None:
         self.folder = HERE.cache / "snapshots"
+        self.folder.mkdir(exist_ok=True)
 
     @abstractmethod
     def steps(self) -> Steps: ...
@@ -67,6 +68,9 @@ class Store(ABC):
                 yield msgspec.json.decode(path.read_bytes(), type=kind)
             except (OSError, ValueError):
                 continue
+
+    def forget(self, name: str) -> None:
+        (self.folder / f"{name}.json").unlink(missing_ok=True)
 
     def touch(self, name: str) -> None:
         """Pruning goes by a record's last use."""

@@ -1,6 +1,7 @@
 """A stretch: some hours of traces that were rolled up together, and kept."""
 
 import secrets
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
@@ -9,7 +10,7 @@ import msgspec
 
 from traceeval.clickhouse.limits import within_limits
 from traceeval.clickhouse.steps import as_it_is
-from traceeval.common.window import nanoseconds
+from traceeval.common.window import HOUR_NS, nanoseconds
 from traceeval.pricing import PriceTable
 from traceeval.rollup import flow
 from traceeval.rollup.prices import needs_price
@@ -20,7 +21,8 @@ from traceeval.schema.spans import KeysInUse
 from traceeval.snapshots.stores import Schema, Store
 from traceeval.sources import fields
 from traceeval.sources.base import Layout, SpanLayout
-from traceeval.sources.batches import Batch
+from traceeval.sources.batches import Batch, Scan
+from traceeval.sources.census import Census, by_hour, census_of
 from traceeval.sources.summary.layout import SummaryLayout
 
 
@@ -41,7 +43,10 @@ class Stretch(msgspec.Struct):
     prices: str
     """The start of its price table's hash."""
     fingerprints: dict[int, str]
-    """By the start of each hour: what the source was like around it. One read by id has only the key 0."""
+    """By the start of each hour: what the source was like around it, or "" if that changed during the read.
+
+    One that was read by id has only the key 0.
+    """
     shards: list[Shard]
     receipts: dict[str, str]
 
@@ -80,21 +85,31 @@ class Builder:
             self.rules = flow.Rules(layout.mapping, nanoseconds(layout.settings.span_margin), layout.samplers)
 
     def build(
-        self, batches: Sequence[Batch], keys: KeysInUse, fingerprints: Mapping[int, str]
+        self,
+        batches: Sequence[Batch],
+        keys: KeysInUse,
+        fingerprints: Mapping[int, str],
+        checks: Mapping[int, int],
     ) -> Iterator[Stretch]:
         """A stretch for each range of starts. A batch that meets one of the source's limits is split."""
         names: dict[object, str] = {}
 
-        def read(batch: Batch) -> tuple[Batch, Shard]:
+        def read(batch: Batch) -> tuple[Batch, Shard, Census]:
             name = names.setdefault(batch.starts, self.prefix + secrets.token_hex(8))
             with self.steps.batch(**batch.parameters):
-                return batch, self._read(batch, keys, f"{name}.{secrets.token_hex(4)}")
+                return batch, *self._read(batch, keys, f"{name}.{secrets.token_hex(4)}")
 
         for starts, done in groupby(within_limits(read, batches, Batch.halves), lambda each: each[0].starts):
+            (batch, *_), shards, seen = zip(*done, strict=True)
+            # Rows that differ from the census came later, or from another replica.
+            unsure = [] if batch.trace_ids else _differing(batch.scan, checks, seen)
+            reach = self.layout.reach_ns + HOUR_NS
             own = {
-                hour: mark for hour, mark in fingerprints.items() if starts.since_ns <= hour < starts.until_ns
+                hour: "" if any(abs(hour - other) < reach for other in unsure) else mark
+                for hour, mark in fingerprints.items()
+                if starts.since_ns <= hour < starts.until_ns
             }
-            yield self._kept(names[starts], own, [shard for _, shard in done])
+            yield self._kept(names[starts], own, list(shards))
 
     def repriced(self, stretch: Stretch) -> Stretch:
         """The same hours under this builder's prices, from what is kept alone."""
@@ -106,16 +121,19 @@ class Builder:
                 shards.append(self._repriced(shard, f"{stretch.name}.{secrets.token_hex(4)}"))
         return self._kept(stretch.name, stretch.fingerprints, shards)
 
-    def _read(self, batch: Batch, keys: KeysInUse, name: str) -> Shard:
+    def _read(self, batch: Batch, keys: KeysInUse, name: str) -> tuple[Shard, Census]:
         layout, steps = self.layout, self.steps
         if isinstance(layout, SummaryLayout):
             roots = steps.run(from_summaries, steps.run(layout.summaries))
-            return Shard(self._write(name, roots=roots), batch.parameters)
+            seen = census_of(steps.rows(_by_start, roots))
+            return Shard(self._write(name, roots=roots), batch.parameters), seen
         assert isinstance(layout, SpanLayout)
-        deliveries = steps.run(layout.deliveries, layout.spans(steps, keys, batch.trace_ids), keys)
+        deliveries, seen = layout.read(steps, keys, batch.trace_ids)
         steps.keep_only(deliveries)
-        if not steps.count(deliveries):
-            return Shard({}, batch.parameters)
+        return self._rolled_up(batch, deliveries, name) if seen.rows else Shard({}, batch.parameters), seen
+
+    def _rolled_up(self, batch: Batch, deliveries: ir.Table, name: str) -> Shard:
+        steps = self.steps
         rolled = flow.roll_up(steps, deliveries, self.rules, self.prices)
         tables = self._write(
             name, spans=rolled.spans, calls=rolled.calls, roots=rolled.roots, extents=rolled.extents
@@ -154,6 +172,17 @@ class Builder:
         stretch = Stretch(name, price_key(self.prices), fingerprints, shards, receipts)
         self.store.remember(stretch.record, stretch)
         return stretch
+
+
+def _by_start(roots: ir.Table) -> ir.Table:
+    return by_hour(roots.select(start_ns="trace_start_ns"))
+
+
+def _differing(scan: Scan, checks: Mapping[int, int], seen: Iterable[Census]) -> list[int]:
+    """Of the hours that lie wholly in the scan."""
+    read = sum((Counter(census.checks) for census in seen), Counter[int]())
+    hours = (hour for hour in {*checks, *read} if scan.since_ns <= hour <= scan.until_ns - HOUR_NS)
+    return [hour for hour in hours if read[hour] != checks.get(hour, 0)]
 
 
 def intact(store: Store, stretches: Iterable[Stretch]) -> list[Stretch]:

@@ -12,13 +12,15 @@ import pyarrow as pa
 
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.engine import Engine
+from traceeval.clickhouse.limits import within_limits
 from traceeval.clickhouse.steps import Steps
-from traceeval.common.window import HOUR_NS, SECOND_NS, nanoseconds
+from traceeval.common.window import SECOND_NS, nanoseconds
 from traceeval.schema.settings import Settings
 from traceeval.schema.spans import KeysInUse, Span
 from traceeval.schema.values import is_possible
 from traceeval.sources import fields
 from traceeval.sources.batches import Batch, Scan
+from traceeval.sources.census import Census
 from traceeval.sources.stored import Part
 from traceeval.tail_policy.weights import Samplers
 
@@ -57,11 +59,11 @@ class Layout(ABC):
 
     @abstractmethod
     def parts(self) -> list[Part] | None:
-        """None when changes cannot be seen from metadata, so that nothing may be reused."""
+        """None when changes cannot be seen from metadata, so that the census must read the rows."""
 
     @abstractmethod
-    def hours(self, scan: Scan) -> dict[int, int]:
-        """The start of each hour in which a row starts, and how many do."""
+    def census(self, scan: Scan) -> Census:
+        """Of whole hours."""
 
     @abstractmethod
     def content(self, batch: Batch) -> Iterator[Delivered]:
@@ -96,18 +98,18 @@ class SpanLayout(Layout):
         `sizes` adds `text_bytes`, the length of all a span's text.
         """
 
-    def mapped_keys(self, scan: Scan) -> KeysInUse:
-        wanted = self.mapping.value_keys() | self.mapping.input_keys() | self.samplers.keys
-        return self.keys_in_use(scan).within(wanted)
+    @property
+    def wanted_keys(self) -> frozenset[str]:
+        return self.mapping.value_keys() | self.mapping.input_keys() | self.samplers.keys
+
+    @abstractmethod
+    def read(
+        self, steps: Steps, keys: KeysInUse, trace_ids: tuple[str, ...] | None
+    ) -> tuple[ir.Table, Census]:
+        """The current batch's deliveries, and the census of what was read for them."""
 
     def deliveries(self, spans: ir.Table, keys: KeysInUse) -> ir.Table:
-        spans = spans.filter(ch.filled(spans.trace_id))
         return fields.deliveries(spans, keys, self.mapping, **self.samplers.marks(spans, keys))
-
-    def hours(self, scan: Scan) -> dict[int, int]:
-        times = self.times(scan)
-        counts = times.group_by(hour=times.start_ns // HOUR_NS).aggregate(spans=times.count())
-        return {row["hour"] * HOUR_NS: row["spans"] for row in self.engine.rows(counts)}
 
     def long_spans(self, scan: Scan) -> ir.Table:
         """`trace_id`, `start_ns` and `end_ns` of the spans that a batch does not allow for."""
@@ -119,6 +121,16 @@ class SpanLayout(Layout):
         spans = self.times(scan, ("",))
         count = self.engine.rows(spans.aggregate(spans=spans.count()))[0]["spans"]
         return [f"Spans left out because they have no trace id: {count:,}."] if count else []
+
+
+def keys_in_use(layout: SpanLayout, scan: Scan) -> KeysInUse:
+    """In as many queries as the account's limits call for."""
+    found = list(within_limits(layout.keys_in_use, [scan], Scan.halves))
+    places = (
+        frozenset().union(*(getattr(keys, place) for keys in found))
+        for place in ("span", "resource", "event")
+    )
+    return KeysInUse(next(places), next(places), next(places), sum(keys.rows for keys in found))
 
 
 def valid_text(value: ir.Value) -> ir.Value:

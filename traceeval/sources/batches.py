@@ -11,6 +11,7 @@ from traceeval.common.window import DAY_NS, HOUR_NS
 
 EARLIEST_NS, LATEST_NS = -(2**61), 7 * 10**18
 FIRST_KEY_NS, LAST_KEY_NS = 10**14, 42 * 10**17  # 2 January 1970 and 2103
+_LIKELY_NS = (19_358 * DAY_NS, 22_280 * DAY_NS)  # 2023 to 2031
 MAX_SHARDS = 64
 # With each id in both letter cases, well under a server's default limit of 256 KiB a query.
 IDS_PER_QUERY = 2000
@@ -38,6 +39,16 @@ class Scan(NamedTuple):
 
     def widened(self, by_ns: int) -> "Scan":
         return Scan(self.since_ns - by_ns, self.until_ns + by_ns)
+
+    def whole_hours(self) -> "Scan":
+        return Scan(self.since_ns // HOUR_NS * HOUR_NS, -(-self.until_ns // HOUR_NS) * HOUR_NS)
+
+    def halves(self) -> list["Scan"]:
+        """For an account whose limits it meets. An open end is first cut off where traces can hardly lie."""
+        inner = [edge for edge in _LIKELY_NS if self.since_ns < edge < self.until_ns]
+        hours = (self.until_ns - self.since_ns) // HOUR_NS
+        middle = inner[0] if inner else self.since_ns + hours // 2 * HOUR_NS
+        return [Scan(self.since_ns, middle), Scan(middle, self.until_ns)] if hours > 1 else []
 
     def whole_days(self) -> "Scan":
         return Scan(self.since_ns // DAY_NS * DAY_NS, -(-self.until_ns // DAY_NS) * DAY_NS)

@@ -181,7 +181,10 @@ def _present(values: Iterable[ir.Value | None]) -> list[ir.Value]:
 def _from_json(document: ir.StringValue, path: str) -> ir.StringValue:
     if summing := re.fullmatch(r"\*(.*)\*(?:!(.+))?", path):
         return _sum_of_members(ch.json_members(document), *summing.groups())
-    raw = ch.json_at(document, *path.split(".")) if path else document
+    first, *rest = path.split(".")
+    # Every member comes from one parse of the document.
+    raw = ch.element(ch.json_raw_members(document), first) if path else document
+    raw = ch.json_at(raw, *rest) if rest else raw
     return ibis.cases((raw.startswith('"'), ch.json_text(raw)), (raw == "null", ""), else_=raw)
 
 

@@ -17,22 +17,24 @@ from traceeval.clickhouse.sql import identifier
 from traceeval.common.wording import listed
 from traceeval.errors import TraceevalError
 from traceeval.schema.settings import TABLE_FILE, Settings
+from traceeval.sources import opik
 from traceeval.sources.base import Layout
 from traceeval.sources.files import find_files
 from traceeval.sources.files.layout import FileLayout
-from traceeval.sources.langfuse.layout import LangfuseLayout
-from traceeval.sources.langfuse.rows import role_of
+from traceeval.sources.langfuse import tables as langfuse
 from traceeval.sources.otel import maps as otel
+from traceeval.sources.otel import signoz
 from traceeval.sources.otel.json_columns import OtelJsonLayout
 from traceeval.sources.otel.parquet import parquet_layout
 from traceeval.sources.stored import StoredTable
 from traceeval.sources.summary.cells import find_column, folded, names_of
 from traceeval.sources.summary.layout import SummaryLayout
 from traceeval.sources.summary.tables import Table, file_tables, is_parquet, parquet_schema
+from traceeval.sources.versioned.layout import VersionedLayout
 
 SERVER_PORTS = {"clickhouse": 8123, "clickhouses": 8443}
 OPTIONS = ("table", "database", "project", "score", "payloads")
-DEFAULT_TABLES = ("otel_traces", "events_full", "observations", "trace_roots")
+DEFAULT_TABLES = ("otel_traces", "events_full", "observations", *signoz.TABLES, "spans", "trace_roots")
 TRACE_FILES, SPAN_TABLES, SUMMARIES = "trace files", "exports of otel_traces", "summary tables"
 # All up to the last @ is the account, so no part of a password can pass for the host.
 _URL = re.compile(
@@ -156,13 +158,19 @@ class Database(Location):
             options = self.options
             if columns.keys() >= otel.REQUIRED:
                 _refuse_unused(options)
-                layout = OtelJsonLayout if columns["SpanAttributes"].startswith("JSON") else otel.OtelLayout
-                yield layout(otel.OtelTable.stored(table, columns), settings)
-            elif role_of(columns):
+                kind = OtelJsonLayout if columns["SpanAttributes"].startswith("JSON") else otel.OtelLayout
+                yield kind(otel.OtelTable.stored(table), settings)
+            elif columns.keys() >= signoz.REQUIRED:
+                _refuse_unused(options)
+                yield signoz.SignozLayout(table, settings)
+            elif langfuse.role_of(columns) or opik.is_opik(columns):
                 _refuse_unused(options, "project", "score")
-                yield LangfuseLayout(
-                    table, settings, extra_keys, options.get("project"), options.get("score")
+                tables, notes = (opik if opik.is_opik(columns) else langfuse).tables_beside(table)
+                layout = VersionedLayout(
+                    tables, settings, extra_keys, options.get("project"), options.get("score")
                 )
+                layout.notes += notes
+                yield layout
             elif find_column(columns, names_of("trace_id", settings.summary.columns, settings), table.name):
                 _refuse_unused(options, "payloads")
                 named = options.get("payloads", settings.summary.payloads)
@@ -176,10 +184,19 @@ class Database(Location):
 
     def _table(self) -> tuple[StoredTable, dict[str, str]]:
         names = [self.options["table"]] if "table" in self.options else DEFAULT_TABLES
-        for name in names:
-            table = StoredTable(self.engine, self.database, name)
-            if columns := table.columns():
+        tables = [StoredTable(self.engine, self.database, name) for name in names]
+        for table in tables:
+            # `spans` is a common name, so it is taken unasked only if it is Opik's.
+            if (columns := table.columns()) and (
+                table.name != "spans" or not tables[1:] or opik.is_opik(columns)
+            ):
                 return table, columns
+        if all(table.is_denied for table in tables):
+            wanted = f"{identifier(self.database)}.*" if tables[1:] else tables[0].path
+            raise TraceevalError(
+                f"{self.engine.label} does not let this account see {listed(names, len(names))} "
+                f"in the database {self.database!r}. Check the name, add ?table=, or GRANT SELECT ON {wanted}."
+            )
         present = [row["name"] for row in self.engine.rows(f"SHOW TABLES FROM {identifier(self.database)}")]
         raise TraceevalError(
             f"{self.engine.label} has no table {' or '.join(names)} in the database {self.database!r}. "

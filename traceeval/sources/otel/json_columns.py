@@ -1,7 +1,7 @@
 """The collector's `otel_traces` table, JSON variant, whose paths are gathered into maps."""
 
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,17 +10,13 @@ import ibis.expr.types as ir
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.sql import identifier, quote
 from traceeval.schema.mapping import CONTENT_FIELDS
-from traceeval.schema.spans import ATTRIBUTES, KeysInUse
-from traceeval.sources.base import Delivered
-from traceeval.sources.batches import Batch, Scan
+from traceeval.schema.spans import ATTRIBUTES, KeysInUse, Span
+from traceeval.sources.batches import Scan
+from traceeval.sources.otel.json_values import flattened
 from traceeval.sources.otel.maps import PLACES, OtelLayout
 
 # With content, all of a span's or event's attributes travel as one document under this key.
 _WHOLE = "traceeval.attributes"
-
-
-class _Object(list[tuple[str, Any]]):
-    """A JSON object as pairs: ClickHouse writes `a` twice when both `a` and `a.b` are paths."""
 
 
 class OtelJsonLayout(OtelLayout):
@@ -35,27 +31,22 @@ class OtelJsonLayout(OtelLayout):
         return frozenset(documents - {space for _, key in keys for space in _namespaces(key.name)})
 
     def keys_in_use(self, scan: Scan) -> KeysInUse:
-        found = vars(super().keys_in_use(scan))
-        return KeysInUse(
-            **{
-                place: paths | self.objects & {space for path in paths for space in _namespaces(path)}
-                for place, paths in found.items()
-            }
-        )
+        found = super().keys_in_use(scan)
+        places = {place: getattr(found, place) for place in PLACES}
+        objects = {
+            place: paths | self.objects & {space for path in paths for space in _namespaces(path)}
+            for place, paths in places.items()
+        }
+        return replace(found, **objects)
 
     def _keys(self, column: str) -> str:
         if column == PLACES["event"]:
             return f"arrayFlatten(arrayMap(event -> JSONAllPaths(event), `{column}`))"
         return f"JSONAllPaths({column})"
 
-    def _distinct_keys(self, scan: Scan, column: str) -> frozenset[str]:
-        if (listed := f"{column}Keys") not in self.rows.columns:
-            return super()._distinct_keys(scan, column)
-        # The list spares reading the values, but older exporters leave it empty.
-        paths, names = ch.sql(self._keys(column), "array<string>"), ch.sql(listed, "array<string>")
-        rows = self.scanned(scan, None, keys=paths, listed=names)
-        unlisted = rows.filter(ch.size(rows.listed) == 0)
-        return self._distinct(unlisted["keys"]) | self._distinct(rows.listed)
+    def _checked(self) -> list[ir.Value]:
+        others = [value for name, value in self._carried(None).items() if name != "resource"]
+        return [*self._identity().values(), *others, ch.to_json(self.rows[PLACES["resource"]])]
 
     def _carried(self, keys: KeysInUse | None) -> dict[str, ir.Value]:
         events = f"`{PLACES['event']}`"
@@ -89,33 +80,14 @@ class OtelJsonLayout(OtelLayout):
         cases = f"isNull({value}), {absent}, {is_list}, toJSONString({value}), toString({value})"
         return f"ifNull(multiIf({cases}), '')"
 
-    def content(self, batch: Batch) -> Iterator[Delivered]:
-        return map(self._with_attributes, super().content(batch))
-
-    def _with_attributes(self, trace: Delivered) -> Delivered:
-        for span in trace.spans:
-            span.attributes = self._unpacked(span.attributes)
-            span.events = [(name, self._unpacked(attributes)) for name, attributes in span.events]
-        return trace
+    def _span(self, row: dict[str, Any]) -> Span:
+        span = super()._span(row)
+        span.attributes = self._unpacked(span.attributes)
+        span.events = [(name, self._unpacked(attributes)) for name, attributes in span.events]
+        return span
 
     def _unpacked(self, attributes: dict[str, str]) -> dict[str, str]:
-        return dict(self._flattened(json.loads(attributes[_WHOLE], object_pairs_hook=_Object)))
-
-    def _flattened(self, members: _Object, prefix: str = "") -> Iterator[tuple[str, str]]:
-        for name, value in members:
-            key = prefix + name
-            if isinstance(value, _Object) and key not in self.objects:
-                yield from self._flattened(value, f"{key}.")
-            elif isinstance(value, str):
-                yield key, value
-            else:
-                yield key, json.dumps(_plain(value), ensure_ascii=False, separators=(",", ":"))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, _Object):
-        return {name: _plain(member) for name, member in value}
-    return list(map(_plain, value)) if isinstance(value, list) else value
+        return dict(flattened(attributes[_WHOLE], self.objects))
 
 
 def _namespaces(key: str) -> list[str]:

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import ibis
 import ibis.expr.types as ir
-import re2
 
 from traceeval.clickhouse import functions as ch
-from traceeval.clickhouse.engine import Engine
-from traceeval.clickhouse.sql import TIMESTAMP, identifier, quote
+from traceeval.clickhouse.engine import Engine, moved
+from traceeval.clickhouse.sql import TIMESTAMP, identifier
 from traceeval.clickhouse.steps import Steps
 from traceeval.schema.settings import Settings
-from traceeval.schema.spans import SPAN_COLUMNS, KeysInUse
+from traceeval.schema.spans import SPAN_COLUMNS, KeysInUse, Span
 from traceeval.sources.base import CONTENT_COLUMNS, Delivered, SpanLayout, as_span, by_trace, valid_text
 from traceeval.sources.batches import SCAN, Batch, Scan, in_shard
-from traceeval.sources.stored import Part, StoredTable
+from traceeval.sources.census import Census, by_hour, census_of
+from traceeval.sources.otel.logs import Logged, Logs
+from traceeval.sources.stored import Part, StoredTable, all_parts
 
 REQUIRED = {"Timestamp", "TraceId", "SpanId", "ParentSpanId", "SpanName", "SpanAttributes", "Duration"}
 SUMMARY_TABLE_SUFFIX = "_summaries"
@@ -31,6 +33,7 @@ PLAIN = {
     "event_names": "Events.Name",
     "event_attributes": "Events.Attributes",
 }
+_FILTERED = ("Timestamp", "TraceId", "Bucket")
 PLACES = {"span": "SpanAttributes", "resource": "ResourceAttributes", "event": "Events.Attributes"}
 
 
@@ -42,20 +45,22 @@ class OtelTable:
     columns: dict[str, str]
     """ClickHouse's type of each."""
     parts: Callable[[], list[Part] | None]
+    summaries: str = ""
+    """The same for a table of the sampler's content-free copies."""
+    logs: Logs | None = None
 
     @staticmethod
-    def stored(table: StoredTable, columns: dict[str, str]) -> "OtelTable":
-        """With the sampler's content-free copies, if a table of them lies beside it."""
-        summaries = table.beside(table.name + SUMMARY_TABLE_SUFFIX)
-        if not summaries.columns():
-            return OtelTable(table.engine, table.path, columns, table.parts)
+    def stored(table: StoredTable) -> "OtelTable":
+        """With the tables of summaries and logs that lie beside it."""
+        summaries, logs = table.beside(table.name + SUMMARY_TABLE_SUFFIX), Logs.beside(table)
+        tables = [table, summaries] if summaries.columns() else [table]
 
         def parts() -> list[Part] | None:
-            own, others = table.parts(), summaries.parts()
-            return own and others and own + others
+            return all_parts(*(each.parts("Timestamp") for each in tables), logs.parts() if logs else [])
 
-        both = quote(f"^{re2.escape(table.name)}({SUMMARY_TABLE_SUFFIX})?$")
-        return OtelTable(table.engine, f"merge({quote(table.database)}, {both})", columns, parts)
+        return OtelTable(
+            table.engine, table.path, table.columns(), parts, summaries.path if tables[1:] else "", logs
+        )
 
 
 class OtelLayout(SpanLayout):
@@ -70,29 +75,62 @@ class OtelLayout(SpanLayout):
     def parts(self) -> list[Part] | None:
         return self.table.parts()
 
+    def census(self, scan: Scan) -> Census:
+        parts, logs = self.parts(), self.table.logs
+        if parts is not None:
+            return census_of(self.engine.rows(by_hour(self.times(scan))), parts)
+        rows = self.scanned(scan, None, **self._identity(), digest=ch.hash64(*self._checked()))
+        if logs:
+            inputs = logs.inputs(scan)
+            logged = inputs.mutate(digest=ch.hash64(inputs.trace_id, inputs.span_id))
+            parts = census_of(self.engine.rows(by_hour(logged))).parts
+        return census_of(self.engine.rows(by_hour(rows)), parts or ())
+
+    def _checked(self) -> list[ir.Value]:
+        """All that a span says."""
+        return [*self._identity().values(), *self._carried(None).values()]
+
+    def in_scan(self, rows: ir.Table, scan: Scan) -> ir.BooleanValue:
+        return scan.covers(rows.Timestamp)
+
     def scanned(self, scan: Scan, trace_ids: tuple[str, ...] | None, **columns: ir.Value) -> ir.Table:
         """The columns are named right on the table, as only there is a piece of a column read alone."""
-        rows = self.rows.select("Timestamp", "TraceId", **columns)
-        tests = [scan.covers(rows.Timestamp)]
-        if trace_ids is not None:
-            # The column is compared as stored, so that its bloom filter is used.
-            tests.append(ch.is_in(rows.TraceId, sorted({*trace_ids, *map(str.upper, trace_ids)})))
-        return rows.filter(tests)
+        tables = [self.rows]
+        if self.table.summaries:
+            tables.append(self.engine.table_at(self.table.summaries, self.rows.schema()))
+        found = []
+        for table in tables:
+            own = {name: moved(value, self.rows, table) for name, value in columns.items()}
+            rows = table.select(*(name for name in _FILTERED if name in table.columns), **own)
+            tests = [self.in_scan(rows, scan)]
+            if trace_ids is not None:
+                # The column is compared as stored, so that its bloom filter is used.
+                tests.append(ch.is_in(rows.TraceId, sorted({*trace_ids, *map(str.upper, trace_ids)})))
+            found.append(rows.filter(tests).select(list(columns)))
+        return ibis.union(*found)
 
     def keys_in_use(self, scan: Scan) -> KeysInUse:
-        present = {place: column for place, column in PLACES.items() if column in self.rows.columns}
-        return KeysInUse(**{place: self._distinct_keys(scan, column) for place, column in present.items()})
-
-    def _distinct_keys(self, scan: Scan, column: str) -> frozenset[str]:
-        return self._distinct(
-            self.scanned(scan, None, keys=ch.sql(self._keys(column), "array<string>"))["keys"]
+        places = {place: column for place, column in PLACES.items() if column in self.rows.columns}
+        rows = self.scanned(
+            scan,
+            None,
+            **{place: ch.sql(self._keys(column), "array<string>") for place, column in places.items()},
         )
-
-    def _distinct(self, keys: ir.ArrayColumn) -> frozenset[str]:
-        distinct = keys.unnest().name("key").as_table().distinct()
-        return frozenset(
-            self.engine.arrow(distinct.select(key=ch.valid_utf8(distinct.key)))["key"].to_pylist()
+        found = rows.aggregate(
+            rows=rows.count(), **{f"{place}_keys": ch.distinct_elements(rows[place]) for place in places}
         )
+        (row,) = self.engine.rows(
+            found.select("rows", **{place: valid_text(found[f"{place}_keys"]) for place in places})
+        )
+        return KeysInUse(**{place: frozenset(row[place]) for place in places}, rows=row["rows"])
+
+    def read(
+        self, steps: Steps, keys: KeysInUse, trace_ids: tuple[str, ...] | None
+    ) -> tuple[ir.Table, Census]:
+        rows = steps.run(self.deliveries, self.spans(steps, keys, trace_ids), keys)
+        if (logs := self.table.logs) and steps.count(logged := steps.run(logs.inputs)):
+            rows = steps.run(_with_logged_inputs, rows, logged)
+        return rows, census_of(steps.rows(by_hour, rows))
 
     def _keys(self, column: str) -> str:
         # `.keys` reads the keys alone, where mapKeys() would read every prompt too.
@@ -117,7 +155,18 @@ class OtelLayout(SpanLayout):
     def content(self, batch: Batch) -> Iterator[Delivered]:
         spans = self.scanned(batch.scan, batch.trace_ids, **self._identity(), **self._carried(None))
         rows = self.engine.arrow(spans.select(**{name: valid_text(spans[name]) for name in CONTENT_COLUMNS}))
-        return (Delivered(trace_id, list(map(as_span, own))) for trace_id, own in by_trace(rows))
+        logs = self.table.logs
+        events = logs.events(batch.scan.widened(self.reach_ns), batch.trace_ids or ()) if logs else {}
+        return (self._delivered(trace_id, own, events) for trace_id, own in by_trace(rows))
+
+    def _delivered(self, trace_id: str, rows: list[dict[str, Any]], logged: Logged) -> Delivered:
+        spans = list(map(self._span, rows))
+        for span in spans:
+            span.events += logged.get((trace_id, span.span_id), [])
+        return Delivered(trace_id, spans)
+
+    def _span(self, row: dict[str, Any]) -> Span:
+        return as_span(row)
 
     def _identity(self) -> dict[str, ir.Value]:
         rows = self.rows
@@ -144,6 +193,11 @@ class OtelLayout(SpanLayout):
         if column not in self.rows.columns:
             return ibis.literal(default)
         return ch.lower_ascii(ch.to_text(self.rows[column])).replace(old_prefix, "")
+
+
+def _with_logged_inputs(rows: ir.Table, logged: ir.Table) -> ir.Table:
+    keys = logged.select(key=ch.hash64(logged.trace_id, logged.span_id))
+    return rows.mutate(has_input=rows.has_input | ch.hash64(rows.trace_id, rows.span_id).isin(keys.key))
 
 
 def _bytes_in(value: ir.Value) -> ir.IntegerValue:

@@ -18,7 +18,8 @@ from traceeval.schema.spans import MAX_DURATION_NS
 from traceeval.schema.values import FREE_STATES, known_sum, lowered, parse_cost_state, whole_ms
 from traceeval.sources.base import Delivered, Layout
 from traceeval.sources.batches import IDS_PER_QUERY, SCAN, Batch, Scan, in_shard
-from traceeval.sources.stored import Part
+from traceeval.sources.census import Census, census_of
+from traceeval.sources.stored import Part, all_parts
 from traceeval.sources.summary.cells import NO_TEXT, Cells, find_column
 from traceeval.sources.summary.tables import Table
 
@@ -59,9 +60,7 @@ class SummaryLayout(Layout):
 
     def parts(self) -> list[Part] | None:
         tables = [cells.table for cells in (*self.tables, self.payloads) if cells]
-        found = [table.parts() for table in tables]
-        # A part's times are those of the partition key, which need not be the start.
-        return [Part(part.name) for parts in found for part in parts or ()] if all(found) else None
+        return all_parts(*(table.parts() for table in tables))
 
     def _start(self, cells: Cells) -> ir.TimestampValue:
         if "started_at" in cells.columns:
@@ -156,7 +155,7 @@ class SummaryLayout(Layout):
             tests.append(cells.trace_id().isin(self.engine.view(ids, "payloads").payload_of))
         return ch.any_of(tests) if tests else ibis.null("boolean")
 
-    def hours(self, scan: Scan) -> dict[int, int]:
+    def census(self, scan: Scan) -> Census:
         """Rows that cannot be read, or that disagree about a trace of the scan, are refused."""
         self._refuse_unreadable(scan)
         # A row outside the scan may disagree too.
@@ -164,11 +163,14 @@ class SummaryLayout(Layout):
         digest = ch.hash64(ch.to_text(ch.struct(**{name: rows[name] for name in rows.columns})))
         rows = rows.select("trace_id", hour=ch.to_nanoseconds(rows.started_at) // HOUR_NS, digest=digest)
         traces = rows.group_by("trace_id").aggregate(
-            first_hour=rows.hour.min(), differs=rows.digest.min() != rows.digest.max()
+            first_hour=rows.hour.min(),
+            least=rows.digest.min(),
+            differs=rows.digest.min() != rows.digest.max(),
         )
         hours = self.engine.rows(
-            traces.group_by("first_hour").aggregate(
-                traces=traces.count(),
+            traces.group_by(hour=traces.first_hour).aggregate(
+                rows=traces.count(),
+                checksum=ch.to_integer(traces.least.sum()),
                 conflicts=traces.count(where=traces.differs),
                 example=traces.trace_id.min(where=traces.differs),
             )
@@ -178,7 +180,7 @@ class SummaryLayout(Layout):
                 f"{self.name} has rows that disagree about {conflicts:,} of its traces, such as "
                 f"{min(hour['example'] for hour in hours if hour['conflicts'])}. Keep one row per trace id."
             )
-        return {hour["first_hour"] * HOUR_NS: hour["traces"] for hour in hours}
+        return census_of(hours)  # its checksums cover all that is read, so it needs no parts
 
     def _ids(self, scan: Scan) -> ir.StringColumn:
         tables = zip(self.tables, self._values, strict=True)

@@ -1,4 +1,4 @@
-"""From Langfuse's rows, in all their versions, to the common span table."""
+"""From a store's rows, in all their versions, to the common span table."""
 
 import ibis
 import ibis.expr.types as ir
@@ -10,7 +10,7 @@ from traceeval.schema.mapping import Mapping
 from traceeval.schema.spans import ATTRIBUTES
 from traceeval.schema.values import first_filled, parse_flag
 from traceeval.sources.fields import FLAGS
-from traceeval.sources.langfuse.rows import NEWEST
+from traceeval.sources.versioned.rows import NEWEST
 
 SCORE_KEY = "app.quality_signal"
 _EXCLUDING_FLAGS = ("deleted_user_data", "synthetic_traffic", "eval_eligible")
@@ -86,15 +86,20 @@ def _heads(tops: ir.Table) -> ir.Table:
         tops=tops.count(),
         first_top=ch.first_by(tops.row_key, first),
         top_service=ch.first_by(tops.service, first),
+        top_name=ch.first_by(tops["name"], first),
         # An event is an instant, so events alone give no latency.
         ended=(tops.what != "event").any() & (tops.end_ns != 0).all(),
     )
 
 
 def _root_rows(traces: ir.Table, tops: ir.Table, heads: ir.Table, observations: ir.Table) -> ir.Table:
-    """The trace itself if it has no top observation or several, and otherwise its first top one."""
+    """Its one top observation, or else the trace itself. A trace with an end is work of its own, unless
+    that observation has its name.
+    """
     whole = looked_up(traces, heads, "trace_key")
-    whole = whole.filter(whole.tops.fill_null(0) != 1)
+    whole = whole.filter(
+        (whole.tops.fill_null(0) != 1) | ((whole.end_ns != 0) & (whole.top_name != whole["name"]))
+    )
     inside = observations.filter(observations.trace_key.isin(whole.trace_key))
     extents = inside.group_by("trace_key").aggregate(
         first_start=inside.start_ns.min(), last_end=inside.end_ns.max()
@@ -105,8 +110,8 @@ def _root_rows(traces: ir.Table, tops: ir.Table, heads: ir.Table, observations: 
     return whole.select(
         *shared,
         service=first_filled([whole.service, whole.top_service.fill_null("")]),
-        start_ns=whole.first_start.fill_null(whole.start_ns),
-        end_ns=whole.ended.ifelse(whole.last_end, 0).fill_null(0),
+        start_ns=(whole.end_ns != 0).ifelse(whole.start_ns, whole.first_start.fill_null(whole.start_ns)),
+        end_ns=(whole.end_ns != 0).ifelse(whole.end_ns, whole.ended.ifelse(whole.last_end, 0).fill_null(0)),
     ).union(own.select(*shared, "service", "start_ns", end_ns=(own.what == "event").ifelse(0, own.end_ns)))
 
 

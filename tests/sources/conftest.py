@@ -1,1 +1,0 @@
-from tests.front import front, server  # noqa: F401
