@@ -1,14 +1,13 @@
 """Seeded span tables for the benchmarks, generated inside chDB."""
 
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-
-import clickhouse_connect
 
 from tests.layouts import LANGFUSE_DDL, OTEL_MAP_DDL
 
 FIRST_DAY = 1780272000  # 2026-06-01
+# A merge in the background would be timed with the step, and would change the parts of a kept day.
+NO_MERGES = " SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0"
 WORDS = [
     "the",
     "order",
@@ -118,52 +117,44 @@ def day_rows(shape: Shape, day: int, first: int, count: int) -> str:
     FROM numbers({count * per_trace})"""
 
 
-def insert_day(folder: Path, shape: Shape, day: int) -> None:
+def insert_day(run: Callable[[str], object], shape: Shape, day: int, table: str = "otel_traces") -> None:
     columns = (
         "Timestamp, TraceId, SpanId, ParentSpanId, SpanName, SpanKind, ServiceName, ResourceAttributes, "
         "SpanAttributes, Duration, StatusCode"
     )
     per_day = shape.traces // shape.days
     batch = max(1, min(1_200_000 // (1 + 7 * shape.steps), 12_000_000 // (shape.prompt_words * shape.steps)))
-    settings = {"session_timezone": "UTC", "max_block_size": max(64, 600_000 // shape.prompt_words)}
-    with closing(
-        clickhouse_connect.get_client(interface="chdb", path=str(folder), settings=settings)
-    ) as client:
-        # A merge in the background would be timed with the step, and would rename the parts of a kept day.
-        no_merges = " SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0"
-        client.command(OTEL_MAP_DDL.format(table="IF NOT EXISTS otel_traces") + no_merges)
-        for done in range(0, per_day, batch):
-            rows = day_rows(shape, day, day * per_day + done, min(batch, per_day - done))
-            client.command(f"INSERT INTO otel_traces ({columns}) {rows}")
+    settings = f"session_timezone = 'UTC', max_block_size = {max(64, 600_000 // shape.prompt_words)}"
+    run(OTEL_MAP_DDL.format(table=f"IF NOT EXISTS {table}") + NO_MERGES)
+    for done in range(0, per_day, batch):
+        rows = day_rows(shape, day, day * per_day + done, min(batch, per_day - done))
+        run(f"INSERT INTO {table} ({columns}) {rows} SETTINGS {settings}, insert_distributed_sync = 1")
 
 
-def copy_to_langfuse(folder: Path) -> None:
+def copy_to_langfuse(run: Callable[[str], object]) -> None:
     """Move the spans into Langfuse v4's table."""
-    with closing(clickhouse_connect.get_client(interface="chdb", path=str(folder))) as client:
-        client.command(LANGFUSE_DDL["events_full"].format(table="events_full"))
-        client.command("""
-            INSERT INTO events_full (project_id, trace_id, span_id, parent_span_id, name, type, level,
-                start_time,
-                end_time, event_ts, version, input, metadata_names, metadata_values, usage_details,
-                    cost_details)
-            WITH SpanAttributes AS given, mapFilter((key, _) -> match(key, '^(app|billing)[.]'),
-                given) AS metadata,
-                given['billing.call_id'] != '' AS billed
-            SELECT 'project', TraceId, SpanId, ParentSpanId, SpanName, if(billed, 'GENERATION', 'SPAN'),
-                'DEFAULT',
-                Timestamp, Timestamp + toIntervalNanosecond(Duration), Timestamp,
-                ResourceAttributes['service.version'], given['input.value'] || given['gen_ai.input.messages'],
-                mapKeys(metadata), mapValues(metadata),
-                mapFilter((_, count) -> billed, map('input', toUInt64OrZero(given['usage.input_tokens']),
-                    'output', toUInt64OrZero(given['usage.output_tokens']))),
-                mapFilter((_, amount) -> billed, map('total', toDecimal64OrZero(given['cost.amount'], 12)))
-            FROM otel_traces""")
-        client.command("DROP TABLE otel_traces SYNC")
-        client.command("OPTIMIZE TABLE events_full FINAL")
+    run(LANGFUSE_DDL["events_full"].format(table="events_full"))
+    run("""
+        INSERT INTO events_full (project_id, trace_id, span_id, parent_span_id, name, type, level, start_time,
+            end_time, event_ts, version, input, metadata_names, metadata_values, usage_details, cost_details)
+        WITH SpanAttributes AS given, mapFilter((key, _) -> match(key, '^(app|billing)[.]'),
+        given) AS metadata,
+            given['billing.call_id'] != '' AS billed
+        SELECT 'project', TraceId, SpanId, ParentSpanId, SpanName, if(billed, 'GENERATION',
+        'SPAN'), 'DEFAULT',
+            Timestamp, Timestamp + toIntervalNanosecond(Duration), Timestamp,
+            ResourceAttributes['service.version'], given['input.value'] || given['gen_ai.input.messages'],
+            mapKeys(metadata), mapValues(metadata),
+            mapFilter((_, count) -> billed, map('input', toUInt64OrZero(given['usage.input_tokens']),
+                'output', toUInt64OrZero(given['usage.output_tokens']))),
+            mapFilter((_, amount) -> billed, map('total', toDecimal64OrZero(given['cost.amount'], 12)))
+        FROM otel_traces""")
+    run("DROP TABLE otel_traces SYNC")
+    run("OPTIMIZE TABLE events_full FINAL")
 
 
-def build(folder: Path, shape: Shape) -> None:
+def build(run: Callable[[str], object], shape: Shape) -> None:
     for day in range(shape.days):
-        insert_day(folder, shape, day)
+        insert_day(run, shape, day)
     if shape.layout == "langfuse":
-        copy_to_langfuse(folder)
+        copy_to_langfuse(run)

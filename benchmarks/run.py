@@ -7,7 +7,7 @@ import tempfile
 
 from tabulate import tabulate
 
-from benchmarks import reading
+from benchmarks import reading, servers
 from benchmarks.data import Shape
 
 SHAPES = {
@@ -25,7 +25,7 @@ SHAPES = {
         Shape("langfuse", 300_000, layout="langfuse"),
     )
 }
-DEFAULT = [*(name for name in SHAPES if name != "10m"), "files"]
+DEFAULT = [*(name for name in SHAPES if name != "10m"), "files", "servers"]
 
 
 def measure(shape: Shape) -> list[dict]:
@@ -57,6 +57,8 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or DEFAULT:
         if name == "files":
             show("files", reading.run())
+        elif name == "servers":
+            show("servers", servers.run())
         else:
             shape = SHAPES[name]
             show(f"{name}: {shape.traces:,} traces, {shape.spans:,} spans", measure(shape))

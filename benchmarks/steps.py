@@ -8,10 +8,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import clickhouse_connect
 import duckdb
 
 import traceeval as te
@@ -25,7 +27,7 @@ from traceeval.contracts.selection import Selection
 WINDOW = ("2026-06-01", "2026-06-08")
 CONTENT_TRACES = 2000
 # quantilesExactWeighted is ClickHouse's nearest rank; quantilesExact is one rank higher at whole ranks.
-_QUANTILES = """
+QUANTILES = """
     SELECT scenario, quantilesExact(0.5, 0.9, 0.99)(latency), quantilesExact(0.5, 0.9, 0.99)(cost),
         count() AS n, max(latency) AS slowest, toFloat64(max(cost)) AS costliest{check}
     FROM ({roots}) AS roots LEFT JOIN ({costs}) AS costs USING id GROUP BY scenario"""
@@ -89,11 +91,11 @@ def hand_sql(folder: Path, shape: Shape) -> dict[str, Any]:
     with engine.session():
         parts = HAND_SQL[shape.layout] | ({} if shape.billed else {"costs": HAND_ESTIMATES})
         taken = seconds(
-            lambda: engine.arrow(_QUANTILES.format(check="", **parts)), 3 if shape.spans < 2e7 else 1
+            lambda: engine.arrow(QUANTILES.format(check="", **parts)), 3 if shape.spans < 2e7 else 1
         )
-        cpu = seconds(lambda: engine.arrow(_QUANTILES.format(check="", **parts)), clock=time.process_time)
+        cpu = seconds(lambda: engine.arrow(QUANTILES.format(check="", **parts)), clock=time.process_time)
         names = ("n", "slowest", "costliest", "latency_p50", "cost_p50")
-        answers = engine.rows(_QUANTILES.format(check=_CHECK, **parts))
+        answers = engine.rows(QUANTILES.format(check=_CHECK, **parts))
     return {
         "seconds": taken,
         "cpu": cpu,
@@ -284,9 +286,8 @@ if __name__ == "__main__":
         print(json.dumps(hand_sql(folder, shape)))
     elif job == "duckdb":
         print(duckdb_tails(folder))
-    elif job == "build":
-        build(folder / "db", shape)
-    elif job == "insert":
-        insert_day(folder / "db", shape, shape.days)
+    elif job in ("build", "insert"):
+        with closing(clickhouse_connect.get_client(interface="chdb", path=str(folder / "db"))) as client:
+            build(client.command, shape) if job == "build" else insert_day(client.command, shape, shape.days)
     else:
         measure(folder, shape)

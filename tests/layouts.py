@@ -1,4 +1,4 @@
-"""The tables that users have, by the column lists of the collector's exporter (v0.165.0) and of each store."""
+"""The tables that users have, by the columns of the collector's exporter (v0.165.0) and each store."""
 
 import json
 from datetime import UTC, datetime
@@ -211,7 +211,8 @@ def write_langfuse(server, spans, version):
 
 
 OTEL_LOGS_DDL = """CREATE TABLE {table} (
-    Timestamp DateTime64(9), TimestampTime DateTime DEFAULT toDateTime(Timestamp), TraceId String, SpanId String,
+    Timestamp DateTime64(9), TimestampTime DateTime DEFAULT toDateTime(Timestamp), TraceId String,
+    SpanId String,
     ServiceName LowCardinality(String), Body String, LogAttributes Map(LowCardinality(String), String),
     EventName String
 ) ENGINE = MergeTree PARTITION BY toDate(TimestampTime) ORDER BY (ServiceName, TimestampTime)"""
@@ -219,8 +220,10 @@ OTEL_LOGS_DDL = """CREATE TABLE {table} (
 SIGNOZ_DDL = """CREATE TABLE {table} (
     ts_bucket_start UInt64, resource_fingerprint String, timestamp DateTime64(9), trace_id FixedString(32),
     span_id String, trace_state String, parent_span_id String, name LowCardinality(String), kind Int8,
-    kind_string String, duration_nano UInt64, status_code Int16, status_message String, status_code_string String,
-    attributes_string Map(LowCardinality(String), String), attributes_number Map(LowCardinality(String), Float64),
+    kind_string String, duration_nano UInt64, status_code Int16, status_message String,
+    status_code_string String,
+    attributes_string Map(LowCardinality(String), String),
+    attributes_number Map(LowCardinality(String), Float64),
     attributes_bool Map(LowCardinality(String), Bool), resources_string Map(LowCardinality(String), String),
     events Array(String), has_error Bool, `resource_string_service$$name` LowCardinality(String)
         DEFAULT resources_string['service.name'], traceID FixedString(32) ALIAS trace_id
@@ -258,7 +261,8 @@ def write_signoz(server, spans):
 
 _OPIK_SHARED = """id FixedString(36), workspace_id String, project_id FixedString(36), name String,
     start_time DateTime64(9, 'UTC'), end_time {end}, input String, output String, metadata String,
-    tags Array(String), error_info String, last_updated_at DateTime64(6, 'UTC'), environment LowCardinality(String),
+    tags Array(String), error_info String, last_updated_at DateTime64(6, 'UTC'),
+    environment LowCardinality(String),
     source Enum8('unknown' = 0, 'sdk' = 1, 'experiment' = 2, 'playground' = 3) {more}"""
 OPIK_PROJECT = "0190babc-62a0-71d2-832a-0feffa4676eb"
 
@@ -279,7 +283,8 @@ def create_opik(server, moved=False):
         ),
         "feedback_scores": (
             """workspace_id String, project_id FixedString(36), entity_id FixedString(36), name String,
-            entity_type Enum8('unknown' = 0, 'span' = 1, 'trace' = 2), category_name String, value Decimal(18, 9),
+            entity_type Enum8('unknown' = 0, 'span' = 1, 'trace' = 2), category_name String,
+            value Decimal(18, 9),
             last_updated_at DateTime64(9, 'UTC')""",
             "entity_type, entity_id, name",
         ),

@@ -5,7 +5,8 @@
         server.insert("otel_traces", rows)
         te.connect(server.url())  # as a readonly=1 account
 
-`server` is a real one, with a second node for clusters. `front` is an imitation that logs requests and makes faults.
+`server` is a real one, with a second node for clusters. `front` is an imitation that logs requests
+and makes faults.
 """
 
 import json
@@ -35,7 +36,7 @@ class Database:
 
     def __init__(self):
         self.accounts = {"reader": READER}
-        self.run(f"DROP DATABASE IF EXISTS {self.name} SYNC")
+        self.run(f"DROP DATABASE IF EXISTS {self.name}")
         self.run(f"CREATE DATABASE {self.name}")
 
     def run(self, sql):
@@ -61,7 +62,7 @@ class Database:
         self.load_accounts()
         return f"{user}:{quote(password, safe='')}"
 
-    def url(self, account=f"reader:{quote(PASSWORD)}", **options):
+    def url(self, account=f"reader:{PASSWORD}", **options):
         query = f"?{urlencode(options)}" if options else ""
         return f"clickhouse://{account}@{self.address}/{self.name}{query}"
 

@@ -264,3 +264,15 @@ def test_explain_outside_the_window_and_outside_the_source(source):
     assert result.to_pandas().value[0] == "2026-06-01T12:00:00Z"
     with pytest.raises(TraceevalError, match="has no trace"):
         te.explain(early, STRANGER, source)
+
+
+def test_a_damaged_registry_or_an_unknown_home_folder_gets_a_plain_message():
+    golden = shutil.copytree(Path(__file__).with_name("golden"), "golden")
+    pq.write_table(
+        pq.read_table("golden/registry.parquet").drop_columns("billed_cost_usd").slice(1),
+        "golden/registry.parquet",
+    )
+    with pytest.raises(te.TraceevalError, match="golden is damaged"):
+        te.diff(golden, golden)
+    with pytest.raises(te.TraceevalError, match="home folder of a user that is not there"):
+        te.export("golden/contract.yml", "golden", out="~nobody-at-all/out")

@@ -48,10 +48,13 @@ def around(sampler):
 class Collector:
     """On leaving the block the collector is shut down, which makes it decide every waiting trace."""
 
-    def __init__(self, config, folder):
+    def __init__(self, config, folder, node=None):
+        """`node` is the tests' own ClickHouse, for a config that exports to one."""
         require_collector()
+        self.node = node
         parsed = parse_yaml(config, "config")
-        assert all(name.startswith("file") for name in parsed["exporters"]), "tests export only to files"
+        allowed = ("file", "clickhouse") if node else "file"
+        assert all(name.startswith(allowed) for name in parsed["exporters"]), "tests export only to their own"
         self.folder, self.port = Path(folder), free_port()
         self.store = self.folder / "store"
         self.store.mkdir(parents=True)
@@ -76,6 +79,11 @@ class Collector:
             "METRICS_FILE": str(self.folder / "metrics.jsonl"),
             "PLANTED": "expanded",
         }
+        if self.node:
+            environment |= {
+                "CLICKHOUSE_ENDPOINT": f"tcp://127.0.0.1:{self.node.tcp_port}",
+                "CLICKHOUSE_DATABASE": "shop",
+            }
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
         deadline = time.monotonic() + 60

@@ -1,9 +1,10 @@
-"""The commands of docs/collector.md and docs/langfuse.md, run against a server."""
+"""The commands of each store's guide, run against a server."""
 
 import json
 import os
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,17 +15,20 @@ from tests.sources.samples import call, root
 from traceeval.cli import main
 
 DOCS = Path(__file__).parents[2] / "docs"
+WRITERS = {
+    "collector": layouts.write_otel,
+    "langfuse": partial(layouts.write_langfuse, version=3),
+    "signoz": layouts.write_signoz,
+    "opik": layouts.write_opik,
+}
 
 
-@pytest.mark.parametrize("page", ["collector", "langfuse"])
+@pytest.mark.parametrize("page", WRITERS)
 def test_from_a_connection_string_to_a_verified_export(server, monkeypatch, page):
     spans = [
         otlp.span(n, 1, None, root(n) | call(n, gen_ai__usage__cost=n / 1000), ms=n) for n in range(1, 201)
     ]
-    if page == "langfuse":
-        layouts.write_langfuse(server, spans, 3)
-    else:
-        layouts.write_otel(server, spans)
+    WRITERS[page](server, spans)
     url = server.url(server.account().partition(":")[0])
     for line in re.findall(r"^\$ (.*)", (DOCS / f"{page}.md").read_text(), re.M):
         program, *arguments = shlex.split(line)

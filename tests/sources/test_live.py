@@ -15,6 +15,7 @@ from tests.sources.samples import export, root, roots, week
 from traceeval.clickhouse.server import Server
 from traceeval.snapshots.stretches import Builder
 
+WAIT = "SETTINGS mutations_sync = 1"
 LATER = "2026-06-11T00:00:00Z"
 
 
@@ -127,7 +128,7 @@ def test_a_backfill_into_a_table_that_is_partitioned_by_ingest_time(server):
 def test_a_row_filter_that_comes_changes_or_goes(server):
     layouts.write_otel(server, [span(n, 1) for n in (1, 2)])
     for hidden in ([], [1], [2], []):
-        filters = {"otel_traces": f"TraceId != '{hex_id(n)}'" for n in hidden}
+        filters = [("otel_traces", f"TraceId != '{hex_id(n)}'") for n in hidden]
         url = server.url(server.account(user="analyst", filters=filters))
         assert roots(url).keys() == {hex_id(n) for n in (1, 2) if n not in hidden}
 
@@ -215,9 +216,7 @@ def test_a_new_langfuse_row_or_score_rereads_only_its_traces_hours(server, read,
     server.insert(table, [langfuse_row(span(7, 1, origin=NOON + 9 * DAY), version)])
     assert len(roots(url, *window)) == 3 and not read()
 
-    server.run(
-        f"ALTER TABLE shop.{table} UPDATE name = 'edited' WHERE trace_id = '{hex_id(1)}' SETTINGS mutations_sync = 1"
-    )
+    server.run(f"ALTER TABLE shop.{table} UPDATE name = 'edited' WHERE trace_id = '{hex_id(1)}' {WAIT}")
     assert roots(url, *window)[hex_id(1)]["root_name"] == "edited"
 
     moved = langfuse_row(span(1, 1, origin=NOON + 40 * DAY), version, event_ts=LATER)

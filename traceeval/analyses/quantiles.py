@@ -160,14 +160,14 @@ def _neighbourhoods(ordered: ir.ArrayValue, levels: Sequence[Fraction]) -> dict[
         lambda level, spread: ch.to_integer(ibis.greatest(level * n + spread * n.sqrt() - NEAR // 2, 1)),
         *(ch.constants([centre[side] for centre in centres] or [0.5], "float64") for side in (0, 1)),
     )
-    ranks = ch.array_map(lambda first: ibis.range(first, first + NEAR), firsts).flatten()
+    near = [ch.run_of(ordered, ch.element(firsts, place), NEAR) for place in range(1, len(centres) + 1)]
     is_money = ordered.type().value_type.is_decimal()
     return {
         "n": n,
         "mean": ch.array_mean(ordered if is_money else _floats(ordered)),
         "max": ch.element(ordered, -1),
         "firsts": firsts,
-        "near": ch.element(ordered, ranks),
+        "near": ibis.array(near).flatten() if near else firsts,
     }
 
 

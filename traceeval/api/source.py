@@ -5,6 +5,7 @@ from pathlib import Path
 
 from traceeval.api.snapshot import Snapshot
 from traceeval.common import documents
+from traceeval.common.disk import typed_path
 from traceeval.common.window import Moment
 from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
@@ -77,11 +78,7 @@ def connect(
     text = os.fspath(source or "") or os.environ.get("TRACEEVAL_SOURCE")
     if not text and settings.source:
         is_url = "://" in settings.source
-        text = (
-            settings.source
-            if is_url
-            else str(Path(config or ".").parent / Path(settings.source).expanduser())
-        )
+        text = settings.source if is_url else str(Path(config or ".").parent / typed_path(settings.source))
     if not text:
         raise TraceevalError(
             "No source is given. Pass one, or set TRACEEVAL_SOURCE or `source` in traceeval.yml."

@@ -100,7 +100,7 @@ class Engine(Backend):
         used = {name: value for name, value in (parameters or {}).items() if f"{{{name}:" in sql}
         return self._request(sql, used, form or None)
 
-    def _request(self, sql: str, parameters: Parameters, form: str | None) -> bytes:
+    def _request(self, sql: str, parameters: dict[str, int | str], form: str | None) -> bytes:
         return self.send(lambda: self.client.raw_query(sql, parameters, fmt=form))
 
     def arrow(self, query: Query, parameters: Parameters = None) -> pa.Table:

@@ -328,9 +328,13 @@ def utc_day(time: ir.TimestampValue) -> ir.DateValue:
 
 
 def element(values: ir.ArrayValue | ir.MapValue, at: Any) -> Any:
-    """By position or key. An array of positions gives an array."""
-    is_many = isinstance(at, ir.ArrayValue)
-    return _call("arrayElement", values, at, type=values.type() if is_many else values.type().value_type)
+    """By position or key."""
+    return _call("arrayElement", values, at, type=values.type().value_type)
+
+
+def run_of(values: ir.ArrayValue, first: ir.IntegerValue, length: int) -> ir.ArrayValue:
+    """Always this many elements, with defaults past the end."""
+    return _call("arrayResize", _call("arraySlice", values, first, length), length)
 
 
 def make_map(entries: Mapping[str, ir.StringValue]) -> ir.MapValue:

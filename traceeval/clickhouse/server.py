@@ -106,7 +106,7 @@ class Server(Engine):
         """For every later query, if the account may change them."""
         _use_settings(self.client, settings)
 
-    def _request(self, sql: str, parameters: Parameters, form: str | None) -> bytes:
+    def _request(self, sql: str, parameters: dict[str, int | str], form: str | None) -> bytes:
         client, query_id = self.client, f"traceeval-{secrets.token_hex(12)}"
         try:
             return self.send(lambda: client.raw_query(sql, parameters, {"query_id": query_id}, fmt=form))

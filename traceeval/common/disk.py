@@ -1,9 +1,20 @@
-"""Writes that appear whole or not at all."""
+"""Paths as people type them, and writes that appear whole or not at all."""
 
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
+
+from traceeval.errors import TraceevalError
+
+
+def typed_path(path: str | PathLike[str]) -> Path:
+    """With `~` as the home folder."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise TraceevalError(f"{path} begins with the home folder of a user that is not there.") from None
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from traceeval.api.source import Source, connect
+from traceeval.common.disk import typed_path
 from traceeval.common.window import iso, parse_duration
 from traceeval.common.workspace import HERE
 from traceeval.contracts.model import Contract, load_contract
@@ -48,7 +49,7 @@ class Recipe:
         folders = [Path(contracts or HERE.contracts)]
         if isinstance(contract, Contract):
             return Recipe(contract, contract.to_yaml().encode(), folders)
-        path = Path(contract).expanduser()
+        path = typed_path(contract)
         return Recipe(load_contract(path), path.read_bytes(), [path.parent, *folders])
 
     def masker(self) -> Masker:

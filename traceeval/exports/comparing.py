@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from traceeval.api.source import connect
+from traceeval.common.disk import typed_path
 from traceeval.common.documents import canonical_json, plain_decimal
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection, snapshot_for
 from traceeval.display.results import Result, masked
+from traceeval.errors import TraceevalError
 from traceeval.exports.building import Plan, Recipe, SourceLike
 from traceeval.exports.changes import Side, trace_changes
 from traceeval.exports.folder import Export
 from traceeval.exports.manifest import by_stratum
-from traceeval.exports.verifying import stored_side
+from traceeval.exports.verifying import check_registry, stored_side
 from traceeval.schema.settings import load_settings
 
 Compared = Export | Contract | str | Path
@@ -85,8 +87,10 @@ def diff(a: Compared, b: Compared, source: SourceLike = None, *, contracts: str 
 
 
 def _open(given: Compared, source: SourceLike, contracts: str | Path | None) -> _Opened:
-    if isinstance(given, Export) or (not isinstance(given, Contract) and Path(given).expanduser().is_dir()):
+    if isinstance(given, Export) or (not isinstance(given, Contract) and typed_path(given).is_dir()):
         export = Export(given)
+        if failures := check_registry(export):
+            raise TraceevalError(f"{export.path} is damaged. {failures[0]}")
         return _Opened(export.contract, stored_side(export), export.manifest)
     recipe = Recipe.of(given, contracts)
     if source is None and not (os.environ.get("TRACEEVAL_SOURCE") or load_settings().source):

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from traceeval.api.source import connect
 from traceeval.common import disk
+from traceeval.common.disk import typed_path
 from traceeval.common.workspace import HERE
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection, snapshot_for
@@ -49,7 +50,7 @@ def export(
     """
     started_at, chosen = building.now(), chosen_formats(formats)
     recipe = Recipe.of(contract, contracts)
-    target = Path(out or HERE.exports / recipe.contract.selection_id).expanduser()
+    target = typed_path(out or HERE.exports / recipe.contract.selection_id)
     recipe.masker()  # A missing policy or a taken folder should not wait for the roll-up.
     _refuse_other(target, {"filter_sha256": recipe.contract.filter_sha256})
     selection = Selection(recipe.contract, snapshot_for(recipe.contract, connect(source), recipe.folders))
@@ -95,7 +96,7 @@ def refill(
     plan = Plan(recipe, snapshot, registry, old.manifest, masker, Labels(masker))
     listed = folder.read_json(old.path / folder.RUN)["files"]
     chosen = [form for form in FORMATS.values() if form.file in listed]
-    return _deliver(plan, Path(out).expanduser(), chosen, started_at)
+    return _deliver(plan, typed_path(out), chosen, started_at)
 
 
 def _without_deleted(registry: pa.Table, snapshot: SnapshotData) -> pa.Table:

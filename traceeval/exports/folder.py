@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from traceeval.common import documents
+from traceeval.common.disk import typed_path
 from traceeval.contracts.funnel import Funnel, Strata
 from traceeval.contracts.model import Contract
 from traceeval.display.results import Result
@@ -40,7 +41,7 @@ class Export(Result):
     """
 
     def __init__(self, path: "str | Path | Export") -> None:
-        self.path: Path = path.path if isinstance(path, Export) else Path(path).expanduser()
+        self.path: Path = path.path if isinstance(path, Export) else typed_path(path)
         if not (self.path / MANIFEST).is_file():
             raise TraceevalError(f"{self.path} is not an export: it has no {MANIFEST}. Check the path.")
         self.manifest = manifest = read_json(self.path / MANIFEST)

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from traceeval.clickhouse.embedded import local
+from traceeval.common.disk import typed_path
 from traceeval.common.wording import listed
 from traceeval.contracts.selection import Selection
 from traceeval.display.results import Result
@@ -61,7 +62,7 @@ def verify(
         >>> te.verify("exports/eval-support-rag-slow-v1", source="traces").ok
         True
     """
-    path = Path(path).expanduser()
+    path = typed_path(path)
     try:
         export = Export(path)
     except TraceevalError as error:

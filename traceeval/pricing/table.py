@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from traceeval.common import versions
+from traceeval.common.disk import typed_path
 from traceeval.common.documents import content_sha256, load, read_yaml, validate
 from traceeval.errors import TraceevalError
 from traceeval.pricing.matching import Matcher
@@ -29,7 +30,7 @@ class PriceTable:
 def find_prices(version_or_path: str | Path, contracts: Path) -> PriceTable | None:
     """None for a version that `contracts` does not have. A path must exist."""
     if isinstance(version_or_path, Path) or version_or_path.lower().endswith((".yml", ".yaml")):
-        path = Path(version_or_path).expanduser().absolute()
+        path = typed_path(version_or_path).absolute()
         return open_prices(path, path.parent.parent)
     path = contracts / FOLDER / f"{version_or_path}.yml"
     if not re.fullmatch(versions.NAME_PATTERN, version_or_path) or not path.exists():

@@ -67,7 +67,7 @@ def replay(
 
     Examples:
         >>> replay = te.sampler.replay(te.sampler.derive(week, "live"), week)
-        >>> "dropped" in set(replay.to_pandas().policy)
+        >>> "(dropped)" in set(replay.to_pandas().policy)
         True
     """
     sampler, own_budget = load_config(config, processor, contracts)

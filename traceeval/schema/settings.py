@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from traceeval.common import documents
+from traceeval.common.disk import typed_path
 from traceeval.common.documents import Document, one_or_many
 from traceeval.common.window import parse_duration, parse_time
 from traceeval.common.workspace import HERE, Workspace
@@ -154,7 +155,7 @@ def load_settings(path: str | Path | None = None) -> Settings:
     for sampler in settings.samplers:
         sampler._contracts = Workspace(file.absolute().parent).contracts
     if TABLE_FILE.search(payloads := settings.summary.payloads or ""):
-        beside = str(file.absolute().parent / Path(payloads).expanduser())
+        beside = str(file.absolute().parent / typed_path(payloads))
         return settings.model_copy(
             update={"summary": settings.summary.model_copy(update={"payloads": beside})}
         )

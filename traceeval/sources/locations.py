@@ -14,6 +14,7 @@ from traceeval.clickhouse.embedded import Embedded
 from traceeval.clickhouse.engine import Engine
 from traceeval.clickhouse.server import Server
 from traceeval.clickhouse.sql import identifier
+from traceeval.common.disk import typed_path
 from traceeval.common.wording import listed
 from traceeval.errors import TraceevalError
 from traceeval.schema.settings import TABLE_FILE, Settings
@@ -195,7 +196,7 @@ class Database(Location):
             wanted = f"{identifier(self.database)}.*" if tables[1:] else tables[0].path
             raise TraceevalError(
                 f"{self.engine.label} does not let this account see {listed(names, len(names))} "
-                f"in the database {self.database!r}. Check the name, add ?table=, or GRANT SELECT ON {wanted}."
+                f"in {self.database!r}. Check the name, add ?table=, or GRANT SELECT ON {wanted}."
             )
         present = [row["name"] for row in self.engine.rows(f"SHOW TABLES FROM {identifier(self.database)}")]
         raise TraceevalError(
@@ -225,7 +226,7 @@ def locate(source: str) -> Location:
         )
     suffix = f"?{urlencode(options)}" if options else ""
     if scheme == "chdb":
-        folder = Path(unquote(place)).expanduser().resolve()
+        folder = typed_path(unquote(place)).resolve()
         if not (folder / "metadata").is_dir():
             raise TraceevalError(f"{folder} is not a chDB folder. Write it as chdb:///path/to/folder.")
         return Database(
