@@ -1,6 +1,6 @@
 """Accuracy and speed of masking, with Presidio through the same scorer. docs/masking.md says how to run it.
 
-    python benchmarks/masking.py DATA [--presidio PYTHON]
+    python benchmarks/masking.py DATA [--presidio PYTHON] [--conll FILE]...
 
 DATA holds `pii/` and `traces/`. Each engine runs in its own process and only reports where it would mask.
 """
@@ -16,6 +16,7 @@ from pathlib import Path
 
 STRUCTURED = ("CREDIT_CARD", "PHONE_NUMBER", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS")
 PRESIDIO_KINDS = ["PERSON", *STRUCTURED]
+KAZAKH = "pii/kaznerd_sample.txt"
 HARD_UNITS = (
     "a",
     "1 ",
@@ -27,6 +28,11 @@ HARD_UNITS = (
     "password=",
     '{"address":',
     "John ",
+    "key ",
+    "login ",
+    "(a,",
+    "a  dob\n",
+    "<tr>",
     "ул. А ",
     "-----BEGIN PRIVATE KEY-----",
 )
@@ -92,16 +98,17 @@ def synthetic(data):
         yield row["full_text"], labels, row["template_id"] % 2 == 1
 
 
-def kazakh(data):
-    blocks = (data / "pii/kaznerd_sample.txt").read_text(encoding="utf-8").strip().split("\n\n")
-    for number, block in enumerate(blocks):
+def conll(path):
+    """A word and its tag on each line, and an empty line between texts. Every second text is held out."""
+    for number, block in enumerate(re.split(r"\n\s*\n", path.read_text(encoding="utf-8").strip())):
         text, labels = "", []
-        for word, tag in (line.split() for line in block.splitlines()):
+        for word, *_, tag in (line.split() for line in block.splitlines()):
             text += " " * bool(text) + word
-            if tag.startswith("I-") and labels:
-                labels[-1] = (labels[-1][0], len(text), labels[-1][2])
+            start, kind = len(text) - len(word), "PERSON" if tag[2:] in ("PER", "person") else tag[2:]
+            if tag.startswith("I-") and labels and labels[-1][1:] == (start - 1, kind):
+                labels[-1] = (labels[-1][0], len(text), kind)
             elif tag != "O":
-                labels.append((len(text) - len(word), len(text), tag[2:]))
+                labels.append((start, len(text), kind))
         yield text, labels, number % 2 == 1
 
 
@@ -135,7 +142,9 @@ def score(pairs):
         kind_at = {at: kind for start, end, kind in labels for at in range(start, end)}
         for word in re.finditer(r"\w+", text):
             kind = kind_at.get(word.start())
-            rows = ["unlabelled words kept"] * (kind is None)
+            rows = ["unlabelled words kept"] if kind is None else []
+            if rows and not text.endswith("@", 0, word.start()):
+                rows.append("unlabelled words but @handles kept")
             for row in rows + ["all words but names kept"] * (kind != "PERSON"):
                 totals[row] += 1
                 hits[row] += hidden.isdisjoint(range(*word.span()))
@@ -162,14 +171,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--presidio", help="the Python of an environment with Presidio")
+    parser.add_argument("--conll", type=Path, action="append", default=[], help="more text with tagged names")
     options = parser.parse_args()
-    sets = {"English": list(synthetic(options.data)), "Kazakh": list(kazakh(options.data))}
+    sets = {"English": list(synthetic(options.data)), "Kazakh": list(conll(options.data / KAZAKH))}
     sets["Phones"] = list(phones(options.data))
     shown = {
         "English": ("six structured kinds", *STRUCTURED, "PERSON", "STREET_ADDRESS", "unlabelled words kept"),
         "Kazakh": ("PERSON", "unlabelled words kept", "all words but names kept"),
         "Phones": ("e164", "international", "national", "national, no cue"),
     }
+    for path in options.conll:
+        sets[path.stem] = list(conll(path))
+        shown[path.stem] = ("PERSON", "unlabelled words kept", "unlabelled words but @handles kept")
     texts = trace_texts(options.data)
     timing = {"timed": texts[::2], "warm_up": texts[1::2]}
     megabytes = sum(len(text.encode()) for text in timing["timed"]) / 1e6

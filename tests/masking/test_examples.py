@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -83,6 +84,23 @@ by ⟦PERSON jane doe⟧ in ⟦PERSON ivanov_ivan⟧.pdf; my name is ⟦PERSON �
 headers=[('authorization', '⟦SECRET abc123def⟧')] ?q=%7B%22password%22%3A%22⟦SECRET abc⟧%22%7D
 i live at ⟦ADDRESS 42 wallaby way⟧; ⟦ADDRESS 3-й микрорайон, дом 7⟧; ⟦ADDRESS Ленинский проспект 32к2⟧
 меня зовут ⟦PERSON оля иванова⟧, помогите
+PASSENGER: ⟦PERSON JOHNSON/SARAH⟧ MRS, 1.⟦PERSON OKAFOR/CHIDI⟧MR, READ/WRITE, TCP/IP
+{"patient":"⟦PERSON amy wong⟧","recipient":"⟦PERSON tom baker⟧","sender":"system","owner":"platform team"}
+cc @⟦PERSON annkowalski⟧ and @⟦PERSON MariaLopez_89⟧, not @support, @dataclass or @types/node
+i told ⟦PERSON joe⟧ that ⟦PERSON faina d. yefremova⟧ and ⟦PERSON Kylie minogue⟧ are here
+⟦PERSON Adam⟧ broke the Kafka build, and ⟦PERSON Cassandra⟧ said so to Mr ⟦PERSON Jenkins⟧.
+⟦PERSON Jan⟧ said ⟦PERSON April Smith⟧ moved to ⟦ADDRESS 12 May Street⟧ on 5 Jan 2026.
+1. ⟦PERSON Jan Kowalski⟧ 2. ⟦PERSON María⟧ 3. ⟦PERSON Julio García⟧. Hi ⟦PERSON Jan⟧, 5 items left.
+Author: ⟦PERSON Ann Lee⟧ Thu Jun 4 10:00:00 2026 +0200
+Me llamo ⟦PERSON Paz⟧. Ich heiße ⟦PERSON Ernst⟧. {"nachname": "⟦PERSON Klein⟧", "姓名": "⟦PERSON 王伟⟧"}
+{"wa_id":"⟦PHONE 77011234567⟧", "to_number": "⟦PHONE 5552671⟧"}
+Mi teléfono es ⟦PHONE 612 345 678⟧. Meine Handynummer ist ⟦PHONE 151 2345678⟧.
+電話番号は⟦PHONE 090-1234-5678⟧です
+身份证⟦NATIONAL_ID 11010119840312001X⟧，我的手机号是⟦PHONE 13812345678⟧。護照⟦PASSPORT E12345678⟧
+Mon passeport est ⟦PASSPORT 12AB34567⟧, date de naissance : ⟦BIRTH_DATE 3 février 1985⟧
+My login is ⟦USER_ID mgonzalez88⟧, {"username": "⟦USER_ID zorblat⟧"}, логин: ⟦USER_ID ivan_1990⟧
+client ⟦IP 1.2.3.4⟧, http://⟦IP 5.6.7.8⟧/, login from ⟦IP 2.4.0.1⟧, upgraded the box at ⟦IP 192.168.1.7⟧
+Ship 2 boxes to ⟦ADDRESS 2 Oak Drive⟧ please; ⟦ADDRESS 14 Mill Way⟧ is next door
 """.strip().splitlines()
 EXAMPLES += [
     "id,first_name,dob,total\n1,⟦PERSON Hope⟧,⟦BIRTH_DATE 1.2.90⟧,5\n2,⟦PERSON Sky⟧,⟦BIRTH_DATE 2.1.91⟧,7\n",
@@ -107,9 +125,26 @@ version 1.2.3.4, app_version=10.2.0.1, Mozilla/5.0 Chrome/120.0.0.0, numpy==1.2.
 api_key = os.environ["OPENAI_API_KEY"]; password: str = self.password; token=get_token()
 The password is incorrect. Reset your password to continue. Authorization: Bearer $TOKEN
 Order #123-456-7890 of 3 items, ISBN 978-0-306-40615-7, INV-2026-000123
+d0616ebc-0449-4100-9357-ea2a513cc4ae ffcfdfe8-89d6-40a9-83cc-019159067945
 std::vector<int> a[::2] 12:30:45 icon@2x.png react@18.2.0
 The first 100 of 1,234 rows; p99 is 8000 ms from 2026-06-01 to 2026-06-08 (n = 12 345).
 Will you mark the bill as paid? May I help? Grace period ends in March.
+upgraded from 2.4.0.1 to 2.4.0.2; Oracle 12.1.0.2 and 11.2.0.4; rolled back to 45.0.2454.1 or 31.2.0.7
+listen 127.0.0.1:80, 127.0.1.1, [::1]:80, ::ffff:127.0.0.1, 0.0.0.0, mask 255.255.255.0, ping 8.8.8.8
+git clone git@github.com:org/repo.git ssh://git@gitlab.example.com/a/b.git
+It works with Jenkins, Cassandra and the Adam optimizer, but I can't log in with Okta or Keycloak.
+We moved from Cassandra to Postgres, use Hugo for docs, wrote it in Julia.
+We run Apache Spark on Azure Databricks.
+Copy the text from Read output. Upgrade to Gold. Pay with Klarna, Venmo or Zelle. Our Kafka cluster is down.
+Order 2 Hard Drive enclosures, 3 USB Flash Drive, 1 Docking Station and 4 Garden Path lights
+Open Mon-Thu, Jan-Mar only; closed since Jan; due 5 de Julio or 8 Марта
+The login is broken. Login: failed. Last login: Mon. My login is SSO. username=admin
+Das Passwort ist abgelaufen. La contraseña es incorrecta. Mon mot de passe est oublié. 密码不正确
+password: Password for the proxy. The password is stored securely using bcrypt.
+password = os.getenv("DB_PASSWORD"); key = config.get("api_key", ""); ["password", "email"]
+const token: string = await getToken("github"); if (token === "undefined") {}; token = Token("NUMBER")
+docker run -p 8080:80 app; mkdir -p build; ssh -p 2222 host; docker login -u bob -p $TOKEN
+INSERT INTO users (email, password) VALUES (?, ?); insert into t (password, n) values (:password, 1)
 New York, San Francisco, London and Kazakhstan; Google, Microsoft and Visa
 Роман вышел в Москве. Заказ 1234567890 на сумму 150 000 тенге оплачен 01.06.2026.
 Қазақстан Республикасының Ақмола облысында жаңа мектеп ашылды.
@@ -122,6 +157,13 @@ def login(username: str, password: bytes | None): getpass("Password: "); return 
 {"trace_ids": ["2018678836144587", "4111111111111111"], "id": "call_4155552671"} Plan for Day 2
 <EMAIL_1> password=<SECRET_1> {"first_name": "<PERSON_2>"}
 """.strip().splitlines()
+
+KEPT += [
+    "def connect(\n    password,\n    database,\n    port,\n):",
+    "- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef:\n      name: db-login\n      key: password",
+    "password:\n  type: string\ntoken:\n  required: true",
+    "| password | email |\n|---|---|\n",
+]
 
 
 def unnumbered(text):
@@ -147,3 +189,40 @@ def test_reported_bugs_of_other_tools(shared):
         assert all(value in masked for value in case["must_contain"]), case["id"]
         if case["must_parse_as_json"]:
             json.loads(masked)
+
+
+def test_the_cases_that_the_first_release_got_wrong(shared):
+    for line in (shared / "cases/masking.jsonl").read_text(encoding="utf-8").splitlines():
+        case = json.loads(line)
+        masked = default_masker().scope().mask(case["input"])
+        assert not [value for value in case.get("hidden", ()) if value in masked], masked
+        assert masked == case.get("output", masked)
+
+
+DATE_FORMATS = (
+    "%a %b %d %Y",
+    "%a %b %d %Y %H:%M:%S GMT+0200 (Central European Summer Time)",
+    "Date:   %a %b {day} %H:%M:%S %Y -0700",
+    "%a, %d %b %Y %H:%M:%S GMT",
+    "%A, %d-%b-%y %H:%M:%S GMT",
+    "%a %b {day:2} %H:%M:%S UTC %Y",
+    "[%d/%b/%Y:%H:%M:%S +0000]",
+    "%b {day} %H:%M:%S web sshd",
+    "See you on %A, %B {day}, %Y at 3 PM",
+    "Hi, it's due by %a {day} %B.",
+    "from %b {day}th to the {day}th of %b, or %b. '%y",
+    "Thanks, %B %Y is fine",
+    "%d.%m.%Y %H:%M, %m/%d/%Y %H%M, %Y-%m-%d %H:%M:%S, %Y%m%d%H%M%S, %d-%m-%y",
+    "%Y-%b-%d %d%b%Y",
+    "Call me on %d %m %Y",
+)
+
+
+@pytest.mark.parametrize("form", DATE_FORMATS)
+def test_every_day_of_a_year_stays(form):
+    scope = default_masker().scope()
+    scope.mask("My name is Jan Mar, and I am with April Sun and Jun May.")
+    for day in range(365):
+        moment = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day, seconds=day * 233)
+        text = moment.strftime(form.format(day=moment.day))
+        assert scope.mask(text) == text

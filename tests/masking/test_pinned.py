@@ -1,4 +1,4 @@
-"""`redaction-v1` gives the same output in every release. A change calls for a new built-in version."""
+"""One revision of the rules always gives the same output. If these fail, raise RULES_REVISION."""
 
 import hashlib
 import json
@@ -19,8 +19,8 @@ password token key phone card account passport born order_id version address fir
 def test_what_the_built_in_policy_depends_on():
     assert default_masker().dependencies == {
         "policy_sha256": "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a",
-        "rules": "1",
-        "names_sha256": "6edd8bbfd56d0d8aa89acc91e67a030e6b1534a748b6b167aad206ad259780cf",
+        "rules": "2",
+        "names_sha256": "33f72e66bbaad41116d0ed65ec2bbfa27f9f6754f178eb00ed15bacfdd68d769",
         "phonenumbers": "9.0.46",
         "python-stdnum": "2.2",
         "pymorphy3": "2.0.6",
@@ -33,4 +33,4 @@ def test_what_the_built_in_policy_gives():
     texts = (" ".join(words[int(choose() * len(words))] for _ in range(8)) for _ in range(2000))
     masked = json.dumps([default_masker().scope().mask(text) for text in texts])
     digest = hashlib.sha256(masked.encode()).hexdigest()
-    assert digest == "fdeadf4178b1c63774a0fc94233351558501a612a84cad13ac7c18d4ab00ba79"
+    assert digest == "af0513e0d1767f9aa4fcfa04b2cb97595b76f17a0640ed5e9d3c57ac5e10d44c"

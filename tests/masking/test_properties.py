@@ -34,6 +34,8 @@ PIECES = [
     "пароль ", "://u:", " -u a:", "1234567", "\\u0022", "\\n", "%22", "%5C", "&quot;", "\u200b", "\ud83d",
     "\ufdd0", "b'%PDF-", "a,dob\n", "<note>",
     "-----BEGIN PRIVATE KEY-----", "data:;base64,", "<EMAIL_1>", "born 1.2.1990", "x1y2z3",
+    "password: str = ", "setToken(", "auth=(", "login -p ", "(a, phone) values (", "id  password\n",
+    "<tr><th>dob", "<tr><td>", "kind: Secret\ndata:\n  a: ", "name: pwd\nvalue: ", "密码", "Jan 5", "echo ",
 ]  # fmt: skip
 tricky = st.lists(st.sampled_from(PIECES), max_size=7).map("".join)
 keys = st.sampled_from(["password", "phones", "first_name", "address", "value", "note", "card"]) | tricky
@@ -142,7 +144,19 @@ def test_work_grows_linearly(unit):
 
 
 @pytest.mark.parametrize(
-    "unit", ['{"address":', '{"phones":[', "password=", "dob: ", "John ", "1 ", "a,dob\n", "\\"]
+    "unit",
+    [
+        '{"address":',
+        '{"phones":[',
+        "password=",
+        "dob: ",
+        "John ",
+        "1 ",
+        "a,dob\n",
+        "\\",
+        '["a","dob"],',
+        "a  dob\n",
+    ],
 )
 def test_work_grows_linearly_on_what_never_closes(unit):
     assert lines_run(unit * 2000) < 5 * lines_run(unit * 500) + 500

@@ -1,6 +1,7 @@
 import base64
 import json
 import random
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -44,7 +45,7 @@ def test_a_value_known_in_one_place_is_hidden_in_all(scope):
     masked = scope.mask_value(record)
     assert (
         masked["input"]
-        == "<PERSON_1> forgot <SECRET_1>, see <PASSPORT_1>. Позвоните <PERSON_2> или <PERSON_3>."
+        == "<PERSON_1> forgot <SECRET_1>, see <PASSPORT_1>. Позвоните <PERSON_2> или <PERSON_2>."
     )
     assert masked["tool"] == {
         "first_name": "<PERSON_1>",
@@ -74,3 +75,55 @@ def test_what_cannot_be_masked_is_refused_without_its_content(scope):
         with pytest.raises(MaskingError) as error:
             scope.mask_value(value)
         assert "ann" not in str(error.value).replace("cannot", "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I'm 1⟦Maria Gonzalez⟧. Hi 1⟦Maria⟧! Ms 1⟦Gonzalez⟧ or 1⟦M. Gonzalez⟧? 1⟦MARIA GONZALEZ⟧'s card",
+        "1⟦Maria⟧ called. Mrs 1⟦Gonzalez⟧ paid. The full name is 1⟦Maria Elena Gonzalez⟧.",
+        "1⟦Maria Gonzalez⟧ wrote, and 1⟦Maria⟧ waits. 2⟦Maria Lopez⟧ called: 2⟦Maria⟧ knows 1⟦Gonzalez⟧.",
+        "1⟦John Smith⟧ and 2⟦Mary Smith⟧: 1⟦J. Smith⟧ pays for 2⟦Mary⟧, not for 3⟦Mario⟧.",
+        "Mr 1⟦Okafor⟧ came with Mrs 2⟦Okafor⟧, and Mr. 1⟦Okafor⟧ paid.",
+        '{"first_name": "1⟦Zorblat⟧", "last_name": "1⟦Quux⟧", "note": "for 2⟦José⟧ or 2⟦Jose Ruiz⟧"}',
+        "Я 1⟦Иван Петров⟧. Передайте 1⟦Ивану⟧, что 2⟦Анна Петрова⟧ ждёт 1⟦Ивана Петрова⟧ с 2⟦Анной⟧.",
+        "Пришли 1⟦Мария⟧ и 2⟦Марина⟧. Скажите 2⟦Марине⟧ и 1⟦Марии⟧, что 3⟦Павел⟧ ждёт. Нет 3⟦Павла⟧.",
+        "1⟦Айгерім Серікбаева⟧ келді. 1⟦Айгерімге⟧ және 2⟦Ержанға⟧ жаздым. Спасибо, 1⟦Айгерим⟧ и 2⟦Ержан⟧!",
+    ],
+)
+def test_one_person_has_one_placeholder(scope, text):
+    mark = re.compile(r"(\d)⟦(.*?)⟧")
+    assert scope.mask(mark.sub(r"\2", text)) == mark.sub(r"<PERSON_\1>", text)
+
+
+def test_people_keep_their_placeholders_from_text_to_text():
+    given, family = (
+        ["Maria", "John", "Priya", "Ahmed", "Olga"],
+        ["Gonzalez", "Okafor", "Nguyen", "Kowalski", "Rossi"],
+    )
+    for seed in range(30):
+        chance, scope = random.Random(seed), default_masker().scope()
+        people = list(zip(chance.sample(given, 3), chance.sample(family, 3), strict=True))
+        placeholders = [scope.mask(f"{first} {last}") for first, last in people]
+        assert len(set(placeholders)) == 3
+        for _ in range(10):
+            first, last = person = chance.choice(people)
+            form = chance.choice(
+                [first, last, f"{first[0]}. {last}", f"{last} {first}", f"{first} {last}".lower()]
+            )
+            assert scope.mask(f"Please ask {form}.") == f"Please ask {placeholders[people.index(person)]}."
+
+
+def test_a_scope_tells_what_it_replaced(scope):
+    scope.mask(
+        json.dumps({"to": "a@x.org, a@x.org, Иван", "password": 'a"b', "file": "iVBORw0KGg" + "A" * 999})
+    )
+    scope.mask_cell("owner_email", "a@x.org")
+    assert scope.replaced.most_common(1) == [(("EMAIL", "a@x.org"), 3)]
+    assert set(scope.replaced) == {
+        ("EMAIL", "a@x.org"),
+        ("PERSON", "Иван"),
+        ("SECRET", 'a"b'),
+        ("ATTACHMENT", "iVBORw0KGg" + "A" * 190),
+    }
+    assert scope.replaced.total() == scope.counts.total()

@@ -6,8 +6,10 @@ from pathlib import Path
 from traceeval.masking.engine import Masker, Scope
 from traceeval.masking.policy import BUILT_IN, Policy, check_policy, find_policy, publish_policy
 from traceeval.masking.text import MaskingError
+from traceeval.masking.users import KnownValue, user_values
 
 __all__ = [
+    "KnownValue",
     "Masker",
     "MaskingError",
     "Scope",
@@ -15,6 +17,7 @@ __all__ = [
     "default_masker",
     "load_masker",
     "publish_policy",
+    "user_values",
 ]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from traceeval.masking.lexicon import grade
 from traceeval.masking.text import Finding, Text, regex
 
 _UPPER = "A-ZÀ-ÞĄĆČĎĐĘĚĞİĽŁŃŇŐŘŚŞŠŤŰŹŻŽΆ-ΩА-ЯЁӘҒҚҢӨҰҮҺІ"
@@ -109,6 +110,11 @@ _NOT_A_STREET = (
     r"|million) (?:road|lane|street|avenue|st|dr|terrace)\Z|(?:19|20)\d\d .* (?:path|view|run|point"
     r"|station|route|drive)\Z"
 )
+_GOODS = (
+    r"(?i)\b(?:order(?:ed)?|buy|bought|need|want|add|qty:?) \d+ \D+\Z"
+    r"|(?:hard|flash|usb|disk|thumb|state|ssd|google|wheel|test|docking|access|charging) \w+\Z"
+    r"|\b\d\d? (?:factor|bed(?:room)?|star|day|step|way|phase|port|lane) \w+\Z"
+)
 
 
 def find_addresses(text: Text) -> Iterator[Finding]:
@@ -124,6 +130,21 @@ def find_addresses(text: Text) -> Iterator[Finding]:
                 continue
             lead = regex(_LEAD).search(text.before(start, 60))
             rest = regex(_REST).match(plain, end, end + 200)
+            if not (rest and rest[0]) and pattern == _CORE and _counts_goods(text, start, end):
+                continue
             yield Finding(
                 start - len(lead[0]) if lead else start, rest.end() if rest else end, "ADDRESS", True
             )
+
+
+def _counts_goods(text: Text, start: int, end: int) -> bool:
+    """As in "Order 2 Hard Drive enclosures", where what would be the kind of street is an everyday word."""
+    value, before = text.plain[start:end], text.before(start, 16)
+    if not regex(
+        rf"\d{{1,3}} .* (?!St\Z|Dr\Z|Street\Z|Road\Z)(?:{_OTHER_STREETS}|{_RARE_STREETS})"
+    ).fullmatch(value):
+        return False
+    if regex(r"(?i)(?:\b(?:at|to|on|from|near|is)|address\W*) \Z").search(before):
+        return False
+    noun = regex(r" ([a-z]{3,}s)\b").match(text.plain, end)
+    return bool(regex(_GOODS).search(before + value) or (noun and grade(noun[1]) == "c"))

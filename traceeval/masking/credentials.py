@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from traceeval.masking.text import CLOSING_QUOTE, Finding, Q, Text, regex
+from traceeval.masking.text import CLOSING_QUOTE, Finding, Q, Text, match_end, regex
 
 _KEY = "[A-Za-z0-9_-]"
 _VENDOR_KEYS = (
@@ -22,17 +22,34 @@ _WORD = rf"[^\s'`{Q}]"
 _SHAPES = "|".join((
     rf"(?:^|[^A-Za-z0-9])({'|'.join(_VENDOR_KEYS)})",
     r"(?i:\bbearer) +([A-Za-z0-9._~+/=-]{7,}[A-Za-z0-9=])",
-    rf"(?i:authorization|api[-_]?key|token|password|secret)['{Q}], b?['{Q}]({_WORD}{{6,}})['{Q}][)\]]",
     r"\bBasic +([A-Za-z0-9+/]{12,}=*)",
     r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([A-Za-z0-9/_-]{16,})",
 ))  # fmt: skip
+_LITERAL = rf"['{Q}][^'\n{Q}]{{1,120}}['{Q}]"
+_GAP = r" +(?:\\\n *)?"
+_OPTIONS = rf"(?:{_GAP}(?:[^\s'|;&{Q}]+|{_LITERAL})){{0,8}}?(?: +\\\n *)?"
+_ARGUMENT = rf"(?:['{Q}]([^\s,:'{Q}][^'\n{Q}]*)|([^\s'`={Q}-]{_WORD}*))"
 _IN_PLACE = "|".join((
     rf"://[^\s/:'{Q}]*:([^\s/'{Q}]+)@",
     rf"://({_KEY}{{20,}})@",
     rf"\s(?:-u|--user)[ =]['{Q}]?[\w.@-]+:({_WORD}+)",
-    rf"\s--(?:[a-z]+-)?(?:password|passwd|token|api-key|apikey|secret) +['{Q}]?([^\s'`{Q}-]{_WORD}*)",
-    r"(?:\bmysql[a-z]*(?: [\w.=-]+){0,6} -p|\bsshpass -p ?|(?i:identified by"
-    rf"|with password) )['{Q}]?({_WORD}+)",
+    rf"\s--(?:[a-z]+-)*(?:password|passwd|pass|passphrase|token|api-key|apikey|secret) +{_ARGUMENT}",
+    rf"\b(?:mysql[a-z]*|mariadb|7z){_OPTIONS} -p{_ARGUMENT}",
+    rf"\b(?:sshpass|mongo[a-z]*|login|useradd){_OPTIONS} -p ?{_ARGUMENT}",
+    rf"\b(?:redis|valkey)-cli{_OPTIONS} -a {_ARGUMENT}",
+    rf"\b(?:sqlcmd|bcp|ipmitool|mosquitto_[a-z]+|zip|unzip){_OPTIONS} -P ?{_ARGUMENT}",
+    rf"\bldap[a-z]+{_OPTIONS} -w {_ARGUMENT}",
+    rf"\b(?:htpasswd -[a-zA-Z]*b[a-zA-Z]* {_WORD}+ {_WORD}+|rabbitmqctl (?:add_user|change_password) {_WORD}+"
+    rf"|(?i:ConvertTo-SecureString(?: -String)?)|vault login|net user \w+|-(?:store|key)pass) {_ARGUMENT}",
+    rf"(?:-pass(?:in|out)? pass:|\bsqlplus \w+/|\b(?:smbclient|rpcclient){_OPTIONS} -U \w+%)([^\s'`@{Q}]+)",
+    rf"\becho (?:-n )?{_ARGUMENT}['{Q}]? ?\| ?(?:sudo -S|(?:sudo )?chpasswd"
+    rf"|[a-z]+{_OPTIONS} --password-stdin)",
+    rf"(?:IDENTIFIED (?:WITH \w+ )?BY|WITH (?:ENCRYPTED )?PASSWORD) {_ARGUMENT}",
+    rf"(?i:identified (?:with \w+ )?by|(?:with|encrypted|login) password) ['{Q}]([^'\n{Q}]+)",
+    # A user's name, then the password.
+    rf"(?i:auth|credentials?|creds|login|authenticate|sign_?in|getConnection)(?: ?[=:] ?)?[(\[]"
+    rf"(?:(?:[\w.]+|{_LITERAL}), ?){{1,2}}['{Q}]([^'\n{Q}]+)['{Q}][)\]]",
+    rf"(?:mysqli?(?:_connect)?|new PDO)\({_LITERAL}, ?{_LITERAL}, ?['{Q}]([^'\n{Q}]+)",
 ))  # fmt: skip
 _PRIVATE_KEY = (
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----"
@@ -41,7 +58,8 @@ _PRIVATE_KEY = (
 )
 # What stands where a secret would: a variable, a template, stars, or a placeholder.
 STAND_IN = re.compile(
-    r"\$\{.*|\$[A-Z_]+|\$\(.*|\{\{.*|\{\w*\}|%\(?\w*\)?s|<[\w -]*>|\[\w*\]|[*•xX.…_-]+|(?i:your[_ -].*)",
+    r"\$\{.*|\$[A-Z_]+|\$(?:env:\w+|[a-z_]*(?:pass(?:word)?|pwd?|token|key|secret))|\$\(.*|\{\{.*|\{\w*\}"
+    r"|%\(?\w*\)?s|<[\w -]*>|\[\w*\]|[*•xX.…_-]+|(?i:your[_ -].*)",
     re.DOTALL,
 )
 
@@ -53,6 +71,7 @@ _INLINE = "|".join((
     rf"(?:{'|'.join(_SIGNATURES)}){_BASE64}{{8,}}=*",
     rf"{_BASE64}{{100,}}=*",
 ))  # fmt: skip
+_NAMES_TOKEN = rf"(?i)(?:(?:token|secret|key|signature|password|bearer)[\s:='{Q}]{{1,6}}|cookie\W.*=)\Z"
 _RAW_BYTES = (
     r"b'(?:\x89PNG|\xff\xd8\xff|%PDF-|GIF8|RIFF|PK\x03\x04)"
     rf"(?:[^'{Q}]++|(?!'[,)}}\]]|{CLOSING_QUOTE}).)*'?"
@@ -88,7 +107,17 @@ def find_opaque(text: Text) -> Iterator[Finding]:
         if declared or (
             looks_encoded(value) and not is_token and not regex("|".join(_VENDOR_KEYS)).match(value)
         ):
-            yield Finding(start, end, "ATTACHMENT")
+            yield as_token_or_attachment(plain, start, end)
+
+
+def as_token_or_attachment(plain: str, start: int, end: int) -> Finding:
+    """Encoded text in a URL or a credential is a token: without it, the text still says all that it said."""
+    lead = plain[max(0, start - 2000) : start]
+    in_url = regex(rf"=[\w.-]{{1,40}}[?&]|[^\s'<>{Q}]*?//:").match(lead[::-1])
+    if regex("(?i)data:").match(plain, start) or not (in_url or regex(_NAMES_TOKEN).search(lead[-80:])):
+        return Finding(start, end, "ATTACHMENT")
+    # The host and the plain steps of the path stay.
+    return Finding(match_end(r"(?:[a-z0-9_-]{0,20}+/){0,8}", plain, start), end, "SECRET")
 
 
 def find_credentials(text: Text) -> Iterator[Finding]:

@@ -4,8 +4,10 @@ Grades:
     L  a given name, even in small letters      G  a given name       F  a family name or patronymic
     A  a given name that is also a word         B  the same for a family name
     g  can be a given name, mostly is not       f  the same for a family name
-    N  unlisted, spelled like a name            u  unlisted           p  a place or brand
+    N  a name in the middle of a sentence       u  unlisted           p  a place or brand
     c  an ordinary word                         s  never part of a name
+
+In the word list, + after a grade says that the word is a name in small letters too.
 """
 
 import hashlib
@@ -16,30 +18,25 @@ from typing import Any
 
 from traceeval.masking.spelling import fold, is_cyrillic, letter_groups, russified
 from traceeval.masking.text import regex
+from traceeval.masking.vocabulary import LISTS
 
 WORD_LIST = Path(__file__).parent / "data" / "names.marisa"
 MAX_WORD_LENGTH = 32
 
-MODEL_FAMILIES = (
-    "mistral mixtral devstral magistral voxtral codestral ministral pixtral gemini llama qwen grok gpt glm "
-    "sonnet haiku opus deepseek titan jamba olmo"
-)
-# Models and tools that share a name with people. Next to a name, or after "Mr", the first group still counts.
+# Where the word list errs.
 _CORRECTIONS = {
-    "g": "jenkins darwin newton pascal claude gemma kimi nova ada alexa siri cortana ruby maven aurora "
-    "athena luna ray sora hermes phoenix terra ernie bert elmo dolly rosetta tesla mercedes",
+    "g": "darwin newton pascal gemma kimi nova ada alexa cortana ruby maven aurora athena luna ray "
+    "sora hermes phoenix terra ernie bert elmo dolly rosetta tesla mercedes jun thu",
     "F": "doe",
     "B": "пак цой тен",
     "c": "шот сәлем",
     "A": "julia cassandra travis jordan charlotte адам азамат назар арман света любовь вера надежда "
     "роман слава лилия роза",
-    "p": "алматы астана астане астану астаны семей тараз орал ақтау актау ақтөбе атырау ростов саратов "
-    "тамбов",
-    "f": "jaeger kafka django haskell euler gauss bayes markov fourier turing "
-    "poisson fibonacci boole dijkstra levenshtein luhn celery sentry loki davinci curie babbage cohere "
-    "call key aya jina agno mastra mongo jupyter vega altair babel argo deno zulip modin len iana gradio "
-    "milvus weaviate qdrant scala laravel camunda",
-    "s": f"{MODEL_FAMILIES} groq ollama anthropic openai anyscale bedrock "
+    "f": " ".join([*LISTS["products"], *LISTS["seldom_names"]]),
+    "p": " ".join(LISTS["vendors"])
+    + " алматы астана астане астану астаны семей тараз орал ақтау актау ақтөбе "
+    "атырау ростов саратов тамбов",
+    "s": f"{' '.join(LISTS['model_families'])} groq ollama anthropic openai anyscale bedrock "
     "langchain langfuse langgraph pydantic istio grafana prometheus kubernetes redis nginx numpy pandas "
     "jinja jira kibana keras ansible perplexity voyage cerebras kaspi halyk json yaml lorem ipsum hi hey "
     "ok okay dear thanks mr mrs ms dr prof sir madam miss the a an i is in on to do so no my me we us or "
@@ -58,6 +55,7 @@ _RUSSIAN_ENDINGS = "а я у ю е ы и ом ем ой ей ым"
 _ENDINGS = sorted(
     {*_KAZAKH_ENDINGS.split(), *_RUSSIAN_ENDINGS.split()}, key=lambda ending: (len(ending), ending)
 )
+_ROMANISED_FAMILY = r"[a-z]{4,}(?:[oe]va?|[oe]vi[ct]h?|enko|[cs]ki|dottir|sson|shvili|escu|poulos)"
 _RUSSIAN_FAMILY = r"\w{3,}(?:[ое]в|енко)"
 _FAMILY_ENDING = r"\w{3,}(?:[ое]ва?|[ое]вич|[ое]вна|ұлы|қызы|улы|кызы|енко|швили|дзе)"
 
@@ -81,9 +79,24 @@ def _russian() -> Any:
     return pymorphy3.MorphAnalyzer(result_type=None)
 
 
-def _listed(key: str) -> str:
+def _entry(key: str) -> str:
     values = _trie().get(key)
     return values[0].decode() if values else ""
+
+
+def _listed(word: str) -> str:
+    return _entry(word)[:1]
+
+
+@lru_cache(maxsize=1 << 17)
+def is_name_in_small_letters(word: str) -> bool:
+    """Whether English text that has this word in small letters still mostly means a person."""
+    entry = _entry(fold(word))
+    if word in _CORRECTED or word in LISTS["products_or_people"]:
+        return False
+    return entry.endswith("+") or (
+        entry in ("", "F") and bool(regex(_ROMANISED_FAMILY).fullmatch(fold(word)))
+    )
 
 
 def stems(word: str) -> Iterator[str]:
@@ -98,6 +111,17 @@ def stems(word: str) -> Iterator[str]:
                     yield from (stem + letter for letter in "аяйь")
 
 
+@lru_cache(maxsize=1 << 14)
+def base_forms(word: str) -> frozenset[str]:
+    """What a word of a name may be in the nominative. Two forms of one name have one in common."""
+    word = fold(word)
+    if not is_cyrillic(word):
+        return frozenset([word])
+    parses = _russian().parse(word) if _russian().word_is_known(word) else []
+    known = [fold(lemma) for _, tag, lemma, *_ in parses if "Name" in tag or "Surn" in tag]
+    return frozenset(map(russified, [word, *(known or stems(word))]))
+
+
 @lru_cache(maxsize=1 << 17)
 def grade(word: str) -> str:
     """Of a word with a capital."""
@@ -108,7 +132,9 @@ def grade(word: str) -> str:
         return _cyrillic_grade(word)
     if listed := _listed(word):
         return listed
-    if regex(r"(?:o|d|l)'\w{3,}|ma?c\w{3,}|\w{4,}(?:uly|kyzy|qyzy|ovna|evna)").fullmatch(word):
+    if regex(
+        rf"(?:o|d|l)'\w{{3,}}|ma?c\w{{3,}}|\w{{4,}}(?:uly|kyzy|qyzy|ovna|evna)|{_ROMANISED_FAMILY}"
+    ).fullmatch(word):
         return "F" if word[0] != "l" and _listed(word[2:]) != "c" else "u"
     return _by_letters(word) if word[0] < "\u0250" else "u"
 
@@ -137,7 +163,7 @@ def is_ordinary(word: str) -> bool:
 
 
 def _by_letters(word: str) -> str:
-    odds = sum(int(_listed(f"#{group}") or 0) for group in letter_groups(word)) / 20
+    odds = sum(int(_entry(f"#{group}") or 0) for group in letter_groups(word)) / 20
     return "F" if odds > 4 and len(word) > 5 else "N" if odds > 0.5 else "u"
 
 

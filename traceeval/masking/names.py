@@ -1,96 +1,52 @@
 """People's names, from each word's grade (see lexicon.py) and the words around it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import pairwise
 
-from traceeval.masking.lexicon import MAX_WORD_LENGTH, MODEL_FAMILIES, grade, is_place, small_grade, stems
+from traceeval.masking.lexicon import MAX_WORD_LENGTH, grade, is_name_in_small_letters, small_grade, stems
+from traceeval.masking.runs import INTRODUCED, TITLED, WORD, Word, find_runs
 from traceeval.masking.spelling import fold, is_cyrillic
-from traceeval.masking.text import CYRILLIC, Finding, Q, Text, regex
-
-MAX_NAME_WORDS = 12
-
-_WORD = r"[^\W\d_]++(?:[\u0300-\u036f]++[^\W\d_]*+|(?<=\b[OoDd])['’][^\W\d_]{3,}+)*"
-_PARTICLES = (
-    "van|von|der|den|de|del|della|di|da|dos|das|du|la|le|ten|ter|bin|ibn|bint|al|el|фон|ван|де|аль|әл|ибн"
-)
-_JOINT = rf"[ _+-]|\. ?|  | (?:(?:{_PARTICLES})[ -]){{1,2}}"
+from traceeval.masking.text import QUOTES, Finding, Q, Text, regex
+from traceeval.masking.things import ACTS, PRODUCTS, names_a_thing, names_software
+from traceeval.masking.vocabulary import WORDS
 
 _LISTED = r",? (?:and|&|и|және|[мбп]ен) |, "
 
-_SEPARATOR = rf"[\s:,*—'{Q}-]"
-# After these, a name follows, however it is spelled.
-_INTRODUCTIONS = (
-    r"(?:my|his|her|their|whose|first|last|full|middle|maiden|[a-z]+['’]s) (?:sur)?name(?: is| was|['’]s)"
-    r"|surname is|(?:меня|его|е[её]|тебя|вас|[а-я]+[ау]) зовут|зовут меня|мо[её] имя|моя фамилия|по имени"
-    r"|по фамилии|на имя|фио|менің атым|есімім|аты-жөні[м]?|тегім"
+_ADDRESSED = r" ?, (?:can|could|would|will|do|did|are|please|you|I|thank)\b"
+_OWNS = r" ?['’] ?s\b"
+_ENGLISH = (
+    r"(?i)\b(?:the|and|is|was|you|your|my|it|its|of|to|for|with|that|this|he|she|his|her|have|has|are|i"
+    r"|but|not"
+    r"|like|love|from|about|what|when|who|how|just|please|thanks|at)\b"
 )
-_TITLES = (
-    r"mrs?\.?|ms\.?|mx\.?|miss|dr\.?|prof\.?|professor|mme\.?|herr|frau|señora?|rev\.|sgt\.?|capt\."
-    r"|господин[ауе]?|госпож[аиеу]|г-н[ау]?|г-ж[аеи]|граждан(?:ин[ау]?|к[аеиу])|уважаем(?:ый|ая)"
+STARTS_A_QUESTION = r" (?:you|I|i|we|it|the|this|that|they|there|my|your)\b"
+# As on an air ticket: JOHNSON/SARAH MRS.
+_TICKET = (
+    r"(?<![\w/])(([A-Z]{2,24}+)/([A-Z]{2,24}?)(?: (?!M[RSI])[A-Z]{2,24}(?= M))?)( ?(?:MRS?|MS|MISS"
+    r"|MSTR))?\b(?!/)"
 )
-# After these, a name is likely.
-_HINTS = (
-    r"dear|doctor|sir|madam|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|best|signed|attn|i am"
-    r"|i['’]m|im|this is|calls? me|named(?: him| her)?|called|ask|asked|tell|told|meet|met|cc|(?:written"
-    r"|signed|sent|reviewed|approved|directed|said|says) ?(?:by)?|(?:speak|spoke|speaking|talk|talked"
-    r"|talking) (?:to|with)|married|wife|husband|son|daughter|mother|father|mom|dad|brother|sister|friend"
-    r"|colleague|boss|uncle|aunt|cousin|child|kid|partner|neighbou?r|manager|president|ceo|senator|judge"
-    r"|officer|nurse|coach|customer|client|patient|employee|passenger|guest|applicant|candidate|student"
-    r"|recipient|sender|owner|author|assignee|contact|user|name|имя|фамилия|клиент[а-я]*|пациент[а-я]*"
-    r"|сотрудни[а-я]+|менеджер[а-я]*|получател[а-я]+|отправител[а-я]+|врач[а-я]*|коллег[а-я]|друг[ау]?"
-    r"|жена|муж|сын|дочь|привет|здравствуйте|спасибо|с уважением|это|я|аты|атым|құрметті|сәлем"
-    r"|азамат[а-я]*|әкімі|министрі|төрағасы|басшысы|директоры|президент[а-яі]*|елбасы|орынбасары|тұрғыны"
-    r"|маманы|өкілі"
-)
-_CUES = rf"(?i)(?:^|[^a-z{CYRILLIC}])(?:{_INTRODUCTIONS}|{_TITLES}|{_HINTS})"
-_ACTS = (
-    r"(?:['’]s (?:phone|e-?mail|address|account|card|wife|husband|mother|father|birthday|number|order)"
-    r"| (?:said|says|wrote|asked|told|replied|lives|lived|was born|died|phoned|married|loves|wants|thinks)"
-    r"| (?:сказал|написал|спросил|ответил|позвонил|родил|заявил|отметил)\w*"
-    r"| (?:мырза|ханым|аға|апа|ата|есімді|деген|батыр|ақын)\w*)\b"
-)
-# With one of these, a name stands for a place, a firm or a thing.
-_THINGS = (
-    r"(?i)[ -](?:street|st|avenue|ave|road|rd|boulevard|blvd|square|county|city|river|valley|island"
-    r"|islands|airport|station|university|college|school|institute|hospital|museum|library|foundation"
-    r"|award|prize|cent(?:er|re)|hotel|bank|group|inc|llc|ltd|corp|corporation|company|gmbh|airlines"
-    r"|motors|technologies|systems|labs|api|sdk|theorem|algorithm|distribution|equation|transform"
-    r"|syndrome|disease|(?:(?P<only_place>облысы|ауданы|көшесі|даңғылы|атында)|қаласы|ауылы|кенті|өзені"
-    r"|өңірі|әуежайы|ықшамауданы|саябағы|алаңы|област[ьи]|район[аеу]?\b)\w*)\b"
-)
-_PLACE_BEFORE = (
-    r"(?i)(?:\b(?:san|santa|saint|st\.|fort|lake|mount|port|los|las|new|north|south|east|west|город[ае]?"
-    r"|в|сел[оае]|улиц[аеыу]|ул\.|проспект[ае]?|имени)|(?<!\d )\b(?-i:г)\.) \Z"
-)
-_MODEL_BEFORE = rf"\b(?=[A-Z])(?i:{MODEL_FAMILIES.replace(' ', '|')})(?:[ -]?[\d.]+)? \Z"
+_FIELD_NAME = "(?i)" + "|".join(WORDS.values())
+_HANDLE = r"@(?<![\w.]@)([A-Za-z]\w{4,29}+)(?![/(]|\.\w)"
+_CHINESE = r"(?:我叫|我的名字[是叫])([\u4e00-\u9fff]{2,3})(?![\u4e00-\u9fff])"
 _HOME = r"(?i)(?:(?:home|users?|people)[/\\]|\s@|^@)\Z"
 _FILE = r"[\w .-]{0,60}\.(?:pdf|docx?|xlsx?|pptx?|jpe?g|png|heic|csv|txt|zip|vcf|eml|mp[34]|wav)\b"
 
 # How much a word speaks for a name of several words, as the first and as a later one.
 _AS_FIRST = {"L": 4, "G": 4, "A": 3, "F": 3, "N": 2, "g": 2, "B": 2, "I": 2, "u": 1, "f": 0, "p": 0, "c": -9}
 _AS_LATER = {"L": 4, "G": 4, "A": 2, "F": 4, "N": 3, "g": 1, "B": 3, "I": 1, "u": 2, "f": 1, "p": 0, "c": -9}
-_INTRODUCED, _TITLED, _HINTED = 3, 2, 1
-
-
-@dataclass(slots=True)
-class _Word:
-    start: int
-    end: int
-    text: str
-    grade: str
-    case: str  # "Title", "small" or "UPPER"
-    cue: int
 
 
 def find_names(text: Text, known: dict[str, bool]) -> Iterator[Finding]:
     """`known` holds the words of names seen before in this trace, and gains those found here."""
-    runs = list(_runs(text))
+    yield from _in_set_forms(text, known)
+    runs = list(find_runs(text))
     for at, run in enumerate(runs):
         for name in _names(text, run, {}):
             certain = (
-                name[0].cue >= _TITLED or name[0].grade == "L" or (len(name) > 1 and name[0].grade in "GFA")
+                name[0].cue >= TITLED or name[0].grade == "L" or (len(name) > 1 and name[0].grade in "GFA")
             )
-            learn(text.plain[name[0].start : name[-1].end], known, certain)
+            if certain or len(name) > 1 or name[0].grade not in "Bf":
+                learn(text.plain[name[0].start : name[-1].end], known, certain)
             # What is listed with a name is likely a name.
             for other in runs[max(0, at - 1) : at + 2]:
                 left, right = (other[-1], name[0]) if other[0].start < run[0].start else (name[-1], other[0])
@@ -99,6 +55,33 @@ def find_names(text: Text, known: dict[str, bool]) -> Iterator[Finding]:
     for run in runs:
         for name in _names(text, run, known):
             yield Finding(*_with_syllables(text, name[0].start, name[-1].end), "PERSON")
+
+
+def _in_set_forms(text: Text, known: dict[str, bool]) -> Iterator[Finding]:
+    """Names that are not written as separate words."""
+    for ticket in regex(_TICKET).finditer(text.plain) if regex("/[A-Z]{2}").search(text.plain) else ():
+        family, given = grade(ticket[2]), grade(ticket[3])
+        if (given in "LGAFN" and ticket[4]) or (given in "LG" and family in "LGFB" and len(ticket[1]) > 8):
+            learn(ticket[1], known, certain=True)
+            yield Finding(ticket.start(1), ticket.end(1), "PERSON")
+    yield from (
+        Finding(name.start(1), name.end(1), "PERSON") for name in regex(_CHINESE).finditer(text.plain)
+    )
+    for handle in regex(_HANDLE).finditer(text.plain):
+        if _spells_a_name(handle[1]):
+            yield Finding(handle.start(1), handle.end(1), "PERSON")
+
+
+def _spells_a_name(handle: str) -> bool:
+    """A given name and a family name, written together: AnnLee, ann_lee_89 or annlee."""
+    parts = regex("[A-Z]?[a-z]+").findall(handle)
+    if len(parts) == 1 and grade(word := parts[0]) in "uNF":
+        pairs = [(word[:at], word[at:]) for at in range(3, len(word) - 3)]
+        return any(
+            grade(given) in "LG" and is_name_in_small_letters(given.lower()) and small_grade(family) in "FLG"
+            for given, family in pairs
+        )
+    return any(grade(one) in "LG" and grade(two) in "LGFNB" for one, two in pairwise(parts))
 
 
 def _with_syllables(text: Text, start: int, end: int) -> tuple[int, int]:
@@ -114,100 +97,21 @@ def _with_syllables(text: Text, start: int, end: int) -> tuple[int, int]:
 
 def learn(name: str, known: dict[str, bool], certain: bool) -> None:
     """The words of a certain name are then hidden in small letters too."""
-    for word in regex(_WORD).findall(name):
+    for word in regex(WORD).findall(name):
         if 2 < len(word) <= MAX_WORD_LENGTH and grade(word) != "c":
             for stem in stems(fold(word)):
                 if len(stem) > 3 or stem == fold(word):
                     known[stem] = certain or known.get(stem, False)
 
 
-def _cues(text: Text) -> dict[int, int]:
-    """The strength of each cue, by where the name would start."""
-    plain, cues = text.plain, {}
-    for start, end in text.spans(_CUES, longest=True) if len(plain) > 4 else ():
-        separator = regex(rf"{_SEPARATOR}{{1,12}}|=").match(plain, end)
-        if not separator:
-            continue
-        end = separator.end()
-        cue = plain[start:end]
-        if regex(rf"(?i)\W?(?:{_INTRODUCTIONS})[\s:,*—'-]+[{Q}]?").fullmatch(cue):
-            cues[end] = _INTRODUCED
-        elif regex(rf"(?i)\W?(?:{_TITLES}) ").fullmatch(cue) and not regex(r"\W?(?:ms|MS|miss)\W").match(cue):
-            cues[end] = _TITLED
-        elif regex(rf"[^{Q}]*[{Q}]?|\W?\w+[{Q}]\s*:\s*[{Q}]").fullmatch(cue):
-            cues[end] = _HINTED
-    return cues
-
-
-def _runs(text: Text) -> Iterator[list[_Word]]:
-    """Neighbouring words that could be parts of a name."""
-    plain, cues = text.plain, _cues(text)
-    joint, glued = regex(_JOINT).fullmatch, regex(r"\d|['’]t\b").match
-    run: list[_Word] = []
-    for match in regex(_WORD).finditer(plain):
-        word, start = match[0], match.start()
-        if len(word) > MAX_WORD_LENGTH:
-            continue
-        if word.islower():
-            case, found = "small", small_grade(word)
-            follows = (
-                run and start - run[-1].end == 1 and (run[-1].case == "small" or run[-1].cue == _INTRODUCED)
-            )
-            if found not in "LGFu" and not follows and start not in cues:
-                continue
-            found = grade(word) if follows or cues.get(start) == _INTRODUCED else found
-            if len(word) == 1 and follows and word not in "aiявскоуиа":
-                found = "I"
-            elif found == "c" or len(word) < 2 or regex(_PARTICLES).fullmatch(word):
-                continue
-        elif len(word) == 1:
-            case, found = "Title", "I"
-        elif word.isupper():
-            case, found = "UPPER", grade(word)
-        elif word[0].isupper():
-            case, found = "Title", grade(word) if word[1:].islower() else _mixed_case_grade(word)
-        elif cues.get(start) == _INTRODUCED:  # a script without capitals
-            case, found = "Title", "u"
-        else:
-            continue
-        if found == "s" or plain[start - 1 : start].isdigit() or glued(plain, match.end()):
-            continue
-        if run and (
-            len(run) == MAX_NAME_WORDS
-            or not joint(plain, run[-1].end, start)
-            or _parted(plain, run[-1], case, start)
-        ):
-            yield run
-            run = []
-        run.append(_Word(start, match.end(), word, found, case, cues.get(start, 0)))
-    if run:
-        yield run
-
-
-def _mixed_case_grade(word: str) -> str:
-    if regex(r"(?:Ma?c|[OD]['’]|D[aeiu]|L[ae]|Van|Fitz)[A-Z][a-z]+").fullmatch(word):
-        return "F" if grade(word) in "FGLBN" else "f"
-    parts = regex(r"([A-Z][a-z]{2,})([A-Z][a-z]{2,})").fullmatch(word)
-    return "F" if parts and grade(parts[1]) == "L" and grade(parts[2]) in "FGLB" else "c"
-
-
-def _parted(plain: str, last: _Word, case: str, start: int) -> bool:
-    """A full stop or a change of case ends a name, except at an initial."""
-    if last.grade == "I":
-        return (last.case == "small") != (case == "small")
-    if plain[last.end] == "." and start - last.end > 1:
-        return True
-    return (last.case == "small") != (case == "small") and last.cue != _INTRODUCED
-
-
-def _names(text: Text, run: list[_Word], known: dict[str, bool]) -> Iterator[list[_Word]]:
+def _names(text: Text, run: list[Word], known: dict[str, bool]) -> Iterator[list[Word]]:
     at = done = 0
     while at < len(run):
         word = run[at]
         if word.grade in "cp" and not word.cue:
             at += 1
             continue
-        is_known = bool(known) and _is_known(word, known)
+        is_known = bool(known) and _is_known(text, word, known)
         if not (is_known or _is_pair(text, run, at) or _stands_alone(text, run, at)):
             at += 1
             continue
@@ -217,28 +121,50 @@ def _names(text: Text, run: list[_Word], known: dict[str, bool]) -> Iterator[lis
         while last + 1 < len(run) and _follows(text, run[last], run[last + 1]):
             last += 1
         at = done = last + 1
-        certain = is_known or any(part.cue >= _TITLED for part in run[first:at])
-        if certain or not _names_a_thing(text, run[first:at]):
+        certain = is_known or any(part.cue >= TITLED for part in run[first:at])
+        if (certain or not names_a_thing(text, run[first:at])) and not names_software(
+            text, run[first:at], known
+        ):
             yield run[first:at]
 
 
-def _is_known(word: _Word, known: dict[str, bool]) -> bool:
+def _is_known(text: Text, word: Word, known: dict[str, bool]) -> bool:
     if word.grade in "cI" or (word.case != "Title" and word.grade in "fgABp"):
+        return False
+    if (
+        word.grade in "fgAB"
+        and regex(STARTS_A_QUESTION).match(text.plain, word.end)
+        and _opens_sentence(text, word)
+    ):
         return False
     return any(stem in known and (known[stem] or word.case == "Title") for stem in stems(fold(word.text)))
 
 
-def _is_pair(text: Text, run: list[_Word], at: int) -> bool:
+def _is_pair(text: Text, run: list[Word], at: int) -> bool:
     if at + 1 == len(run):
         return False
     one, two = run[at], run[at + 1]
     grades, joint = one.grade + two.grade, text.plain[one.end : two.start]
+    if one.case == "Title" and two.case == "small":
+        return False
     if one.case == "small":
         if is_cyrillic(one.text):
             return grades.replace("L", "G") in ("GF", "FG", "AF", "FA", "GB", "GG")
         both_long = min(len(one.text), len(two.text)) > 3
         if two.grade == "I":
-            return one.grade in "LG" and at + 2 < len(run) and run[at + 2].grade == "F"
+            after = run[at + 2].grade if at + 2 < len(run) else "c"
+            return bool(regex("[LG][FNBufG]|[FNA][FN]").fullmatch(one.grade + after))
+        if joint == " " and two.case == "small" and min(len(one.text), len(two.text)) > 2:
+            sure = is_name_in_small_letters(one.text) + is_name_in_small_letters(two.text)
+            if sure == 2 or (one.grade in "LG" and sure and two.grade in "LGFN"):
+                return True
+            unusual = regex("[LGFNAg][LGFN]|[LGF]u|u[LGF]").fullmatch(grades)
+            if (
+                unusual
+                and (sure or (both_long and "u" not in grades and "g" not in grades))
+                and _in_english(text, one.start, two.end)
+            ):
+                return True
         return grades in ("LF", "LG", "LL") or (
             both_long and grades in ("LB", "FL", "GF", "GG", "GL", "AF", *["FF", "NF", "GN"] * (joint == " "))
         )
@@ -250,7 +176,7 @@ def _is_pair(text: Text, run: list[_Word], at: int) -> bool:
         )
     if two.grade == "I":
         after = run[at + 2].grade if at + 2 < len(run) else "c"
-        if not text.plain.startswith(".", two.end):
+        if not text.plain.startswith((".", " . "), two.end):
             return (
                 one.grade in "AFNgu"
                 and after in "FNBuf" + "cp" * (one.grade == "N")
@@ -260,7 +186,7 @@ def _is_pair(text: Text, run: list[_Word], at: int) -> bool:
             )
         if is_cyrillic(one.text):
             return after == "I" and one.grade not in "cp"
-        return one.grade in "LGAFNgu" and after not in "cI"
+        return (one.grade in "LGAFNgu" and after not in "cI") or (one.grade in "fB" and after in "FN")
     if one.grade in "Bf" and two.grade in "LG" and _opens_sentence(text, one):
         return False
     score = _AS_FIRST[one.grade] + _AS_LATER[two.grade] + (one.cue > 0)
@@ -269,17 +195,21 @@ def _is_pair(text: Text, run: list[_Word], at: int) -> bool:
     return score >= (4 if joint[0] == " " else 6) or (joint == " " and grades in ("uu", "Nf"))
 
 
-def _is_abbreviation(text: Text, initial: _Word) -> bool:
+def _is_abbreviation(text: Text, initial: Word) -> bool:
     return bool(regex(r"(?:\bU\.|[\w'’°/&-])\Z").search(text.before(initial.start, 3)))
 
 
-def _stands_alone(text: Text, run: list[_Word], at: int) -> bool:
+def _stands_alone(text: Text, run: list[Word], at: int) -> bool:
     word, titled = run[at], run[at].case == "Title"
-    if word.cue == _INTRODUCED:
+    if word.cue == INTRODUCED:
         return word.grade != "c" or (titled and len(word.text) > 3)
-    if word.cue == _TITLED:
+    if word.cue == TITLED:
         return titled or word.grade in ("LGF" if word.case == "small" else "LGFABN")
-    if word.grade in "cIpf":
+    if word.grade in "cIp" or (
+        word.grade == "f" and not (titled and regex(ACTS).match(text.plain, word.end))
+    ):
+        return False
+    if word.text.lower() in PRODUCTS or (len(word.text) > 6 and regex(_FIELD_NAME).fullmatch(word.text)):
         return False
     if titled and word.grade == "L":
         return True
@@ -289,43 +219,83 @@ def _stands_alone(text: Text, run: list[_Word], at: int) -> bool:
     ):
         in_path = regex(_HOME).search(before) or regex(_FILE).match(text.plain, word.end)
         return bool(in_path) and word.grade in ("LGF" if titled else "L")
+    if not titled and is_name_in_small_letters(word.text.lower()) and _in_english(text, word.start, word.end):
+        # Among small letters, capitals make an abbreviation.
+        is_shouted = regex(r"\b[A-Z]{2,}\W{1,3}\Z").search(before) or regex(r" [A-Z]{2,}\b").match(
+            text.plain, word.end
+        )
+        if word.case == "small" or (is_shouted and len(word.text) > 3):
+            return len(word.text) > 3 or word.grade != "F"
     if not titled:
         return len(word.text) > 3 and word.grade in (
             "L" if not word.cue else "LG" if word.case == "small" else "LGF"
         )
     # A capital among other capitals is a heading or a product.
     neighbours = run[max(0, at - 1) : at] + run[at + 1 : at + 2]
-    in_heading = any(other.grade in "cp" and not _opens_sentence(text, other) for other in neighbours)
+    in_heading = any(
+        other.grade in "cp" and other.case != "small" and not _opens_sentence(text, other)
+        for other in neighbours
+    )
     if word.grade in "GF":
         return word.grade == "G" or not in_heading or is_cyrillic(word.text) or word.cue > 0
     return not (in_heading and (at + 1 < len(run) or not word.cue)) and _is_used_as_name(text, word)
 
 
-def _is_used_as_name(text: Text, word: _Word) -> bool:
+def _is_used_as_name(text: Text, word: Word) -> bool:
     """For a capitalised word that may or may not be one."""
     plain, before = text.plain, text.before(word.start, 24)
-    if regex(_ACTS).match(plain, word.end):
+    if regex(ACTS).match(plain, word.end):
         return True
-    if word.cue:
+    if word.cue and not (word.grade == "g" and regex(STARTS_A_QUESTION).match(plain, word.end)):
         in_field = regex(rf"[:=]\s*['{Q}]?\Z").search(before)
         return word.grade in "AN" or not in_field
-    if word.grade in "gu" or regex(r"(?:« ?|\b(?:in|near|[Tt]he|an?) )\Z").search(before):
+    if regex(r"(?:« ?|\b(?:in|near|[Tt]he|an?) )\Z").search(before):
         return False
-    if not _opens_sentence(text, word):
-        addressed = regex(r"\b(?:with|by|from|to|that) \Z").search(before) and not regex(r" \d").match(
-            plain, word.end
+    speaks = before[-1:] in f"\n{QUOTES}" and regex(r": [^\W\d]").match(plain, word.end)
+    if word.grade in "gu":
+        ends_a_call = before.endswith(", ") and regex(r" ?[?!]").match(plain, word.end)
+        addressed = (
+            regex(_ADDRESSED).match(plain, word.end) or ends_a_call or regex(_OWNS).match(plain, word.end)
         )
-        return word.grade != "B" or is_cyrillic(word.text) or bool(addressed)
-    speaks = before[-1:] in "\n" and regex(r": [^\W\d]").match(plain, word.end)
-    is_subject = regex(r", | (?:is|was|has|had|and|will|[мбп]ен|—|,) ").match(plain, word.end)
+        return word.grade == "u" and bool(addressed) and _in_english(text, word.start, word.end)
+    if not _opens_sentence(text, word):
+        # "from Read output" names a kind of output.
+        addressed = regex(r"\b(?:with|by|from|to|that|for|about|and) \Z").search(before) and not _is_modifier(
+            text, word
+        )
+        return (
+            word.grade != "B"
+            or is_cyrillic(word.text)
+            or bool(addressed or regex(_OWNS).match(plain, word.end))
+        )
+    is_subject = regex(
+        rf" ?, |{_OWNS}| (?:is|was|has|had|and|will|can|did|does|would|[a-z]+(?:ed|s)|[мбп]ен|—) "
+    ).match(plain, word.end)
+    if word.grade == "A" and regex(STARTS_A_QUESTION).match(plain, word.end):
+        return False
     return word.grade != "B" and bool(speaks or (is_subject and (len(word.text) > 4 or word.text.isascii())))
 
 
-def _opens_sentence(text: Text, word: _Word) -> bool:
+def _is_modifier(text: Text, word: Word) -> bool:
+    following = regex(r" (\d|[a-z]+)").match(text.plain, word.end)
+    return bool(following) and grade(following[1]) != "s"
+
+
+def _in_english(text: Text, start: int, end: int) -> bool:
+    """Whether it stands in a sentence of English, and not in code or another language."""
+    plain = text.plain
+    if not regex(rf"(?:^|[\s({Q}])\Z").search(text.before(start, 1)) or regex(
+        r"[^\s,.!?)'’" + Q + r"]| ?[=(]|\.\w"
+    ).match(plain, end):
+        return False
+    return bool(regex(_ENGLISH).search(plain, max(0, start - 50), end + 50))
+
+
+def _opens_sentence(text: Text, word: Word) -> bool:
     return not regex(r"(?:[^\W\d]|[,;]) \Z").search(text.before(word.start, 2))
 
 
-def _leads(text: Text, word: _Word, name: _Word) -> bool:
+def _leads(text: Text, word: Word, name: Word) -> bool:
     if word.grade == "I":
         return text.plain.startswith(".", word.end) and not _is_abbreviation(text, word)
     if word.case == "small":
@@ -334,6 +304,8 @@ def _leads(text: Text, word: _Word, name: _Word) -> bool:
         return word.grade in "LGF" and len(word.text) > 3
     if text.plain[word.end] == "-":
         return word.grade != "c"
+    if name.grade == "I" and word.grade in "fB":
+        return True
     if word.grade in "fpB":
         surname_first = is_cyrillic(word.text)
         return (
@@ -345,7 +317,7 @@ def _leads(text: Text, word: _Word, name: _Word) -> bool:
     return word.grade != "c" and not name.cue
 
 
-def _follows(text: Text, name: _Word, word: _Word) -> bool:
+def _follows(text: Text, name: Word, word: Word) -> bool:
     joint = text.plain[name.end : word.start]
     if word.grade == "I":
         return (
@@ -353,9 +325,16 @@ def _follows(text: Text, name: _Word, word: _Word) -> bool:
             or text.plain.startswith(".", word.end)
             or _before_capital(text, word)
         )
+    if word.case == "small" and name.case != "small" and name.cue != INTRODUCED:
+        return joint == " " and word.text.isascii() and word.grade in "FN" and len(word.text) > 3
     if word.case == "small":
-        after_given = name.grade == "L" and joint == " " and not is_cyrillic(word.text)
-        return word.grade in "LGFBN" or (word.grade in "ufA" and (after_given or name.cue == _INTRODUCED))
+        after_given = (
+            name.grade in ("LGF" if word.grade == "u" else "L")
+            and joint == " "
+            and not is_cyrillic(word.text)
+        )
+        follows_surely = after_given or name.cue == INTRODUCED or name.grade == "I"
+        return word.grade in "LGFBN" or (word.grade in "ufA" and follows_surely)
     if word.case == "UPPER" and name.case != "UPPER":
         return word.grade in "LGFBN" and len(word.text) > 3
     if word.grade in "cp":
@@ -365,19 +344,5 @@ def _follows(text: Text, name: _Word, word: _Word) -> bool:
     return joint != "." or word.grade in "LGFB" or name.grade == "I"
 
 
-def _before_capital(text: Text, word: _Word) -> bool:
+def _before_capital(text: Text, word: Word) -> bool:
     return bool(regex(r" [^\W\d_a-zа-я]\w").match(text.plain, word.end))
-
-
-def _names_a_thing(text: Text, name: list[_Word]) -> bool:
-    words = text.before(name[0].start, 20).split()[-1:] + [word.text for word in name]
-    if any(is_place(" ".join(words[at:])) for at in (0, 1) if len(words) - at > 1):
-        return True
-    full = len(name) > 1 and name[0].grade in "LGIAF"
-    for at, word in enumerate(name):
-        thing = regex(_THINGS).match(text.plain, word.end)
-        # A person's full name is hidden even where something is named after them.
-        if thing and not name[0].cue and not (at and full):
-            return thing[0][1].isupper() or word.grade not in "LG" or bool(thing["only_place"])
-    before = text.before(name[0].start, 20)
-    return not full and bool(regex(_PLACE_BEFORE).search(before) or regex(_MODEL_BEFORE).search(before))

@@ -16,7 +16,7 @@ FOLDER = "redaction"
 
 Kind = Literal[
     "PERSON", "ADDRESS", "EMAIL", "PHONE", "CARD", "IBAN", "IP", "SSN", "IIN",
-    "NATIONAL_ID", "PASSPORT", "ACCOUNT", "BIRTH_DATE", "SECRET",
+    "NATIONAL_ID", "PASSPORT", "ACCOUNT", "BIRTH_DATE", "SECRET", "USER_ID", "SESSION_ID",
 ]  # fmt: skip
 _Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 

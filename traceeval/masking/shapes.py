@@ -26,7 +26,8 @@ _DIGITS = r"[0-9](?<![A-Za-z0-9][0-9])[0-9 ()./-]{5,}[0-9]"
 _PHONE_EXTENSION = r"(?:\ ?(?:x|ext\.?|доб\.?)\ ?\d{1,6})?"
 _NUMBERS = rf"""(?x) (?<![A-Za-z0-9]) (?:
     (?P<international> \(?\+\ ?\(?\d (?:[ ()./-]{{0,3}}\d){{6,16}} {_PHONE_EXTENSION} )
-  | (?P<time> (?:19|20)\d\d[-./][01]?\d[-./][0-3]?\d | [0-3]?\d[-./][0-3]?\d[-./](?:19|20)\d\d ) (?![-.]?\d)
+  | (?P<time> (?:19|20)\d\d[-./][01]?\d[-./][0-3]?\d | [0-3]?\d[-./][0-3]?\d[-./](?:19|20)\d\d
+            | (?:[0-3]?\d\ ){{1,2}}(?:19|20)\d\d(?!\ \d\d(?!:)) ) (?![-.]?\d)
   | (?P<ip> \d{{1,3}}(?:\.\d{{1,3}}){{3}} ) (?!\.\d)
   | (?P<card> \d{{4}}(?P<gap>[ .-]|\ -\ |\ \ ) (?: \d{{4}}(?P=gap)\d{{4}}(?P=gap)\d{{1,4}}(?:(?P=gap)\d{{3}})?
                                          | \d{{6}}(?P=gap)\d{{4,5}} ) )
@@ -54,7 +55,8 @@ _ID = (
 )
 _MEASURE = (
     r"(?i)(?:(?:\b|_)(?:request|transaction|build|run|job|offset|amount|total|price|cost|balance|sum"
-    r"|count|size|bytes|tokens|timestamp|ts|created|nano|ns|ms|duration|case|part|model|code|сумм\w+"
+    r"|count|size|free|used|bytes|tokens|timestamp|ts|created|nano|ns|ms|duration|case|part|model|code"
+    r"|сумм\w+"
     r"|сомасы|заявк\w+|договор\w*)"
     rf"|_at|_time|(?-i:[a-z](?:Nano|Time|Count|At|Ms))){_THEN}|[$€£₸₽] ?\Z"
 )
@@ -67,6 +69,13 @@ _VERSION = (
     r"(?i)(?:(?:version|\bver|\bv|release|build|firmware|section|верси\w+|нұсқа\w*"
     r"|пункт\w*)(?:\W{1,8}(?:is|to)?\W{0,2})?|[=~><]=)\Z"
 )
+_RELEASE = r"(?i)version|(?:up|down)grad|releas|\bbump|roll(?:ed)? ?back|firmware|fixed in|верси|обнов"
+_NETWORK = (
+    r"(?i)(?:(?:\b|_)(?:ips?|ipv4|addr\w*|host\w*|client|peer|proxy|gateway|dns|ping|ssh|forwarded|адрес\w*)"
+    r"|(?:log|sign|connect|request|traffic|access|attempt|attack)[\w ]{0,12} (?:from|to)|(?-i:[a-z]I[Pp]))"
+    r"(?:\W{1,6}(?:is|was|for|to|at))?\W{1,6}\Z|(?://|@)\Z"
+)
+_RESOLVERS = ("8.8.8.8", "8.8.4.4", "1.1.1.1", "1.0.0.1", "9.9.9.9")
 _USER_AGENT = r"(?:^|[ (])[A-Z][A-Za-z]+/\Z"
 _CARD_NETWORKS = (
     r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|6\d|35|8[126]|9[78])\d{14}(?:\d{3})?|3[47]\d{13}"
@@ -116,7 +125,8 @@ def _emails(text: Text) -> Iterator[Finding]:
             start = domain.start() - len(mailbox[0].rstrip(".%-"))
             after_password = regex(rf"://[^\s/:{Q}]*:[^\s/{Q}]*\Z").search(text.before(start, 100))
             is_release = domain[0][-1].isdigit() and regex(r"@\d\.\d\.").match(domain[0])
-            if start < domain.start() and not after_password and not is_release:
+            is_remote = text.plain[start : domain.start()] in ("git", "hg")
+            if start < domain.start() and not (after_password or is_release or is_remote):
                 yield Finding(start, domain.end(), "EMAIL")
 
 
@@ -130,15 +140,31 @@ def _ipv6(text: Text) -> Iterator[Finding]:
         is_code = (
             regex(r"[a-zA-Z:]*|-?\d{0,3}::\d{0,3}").fullmatch(value) or text.plain[end : end + 1].isalnum()
         )
-        if not is_code and _is_ip(value):
+        if not is_code and _is_someones_ip(value):
             yield Finding(start, start + len(value), "IP")
 
 
-def _is_ip(value: str) -> bool:
+def _is_someones_ip(value: str) -> bool:
+    """Loopback and broadcast addresses, netmasks and public resolvers are the same for everyone."""
     try:
-        return bool(ipaddress.ip_address(value))
+        address = ipaddress.ip_address(value.lower().removeprefix("::ffff:") if "." in value else value)
     except ValueError:
         return False
+    shared = address.is_loopback or address.is_unspecified or address.is_multicast
+    return not (shared or value.startswith("255.") or value in _RESOLVERS)
+
+
+def _is_version(value: str, before: str, after: str) -> bool:
+    """For four numbers that could as well be an IP address."""
+    if regex(_VERSION).search(before) or regex(_USER_AGENT).search(before) or regex(r"\d\.\Z").search(before):
+        return True
+    if regex(_NETWORK).search(before) or regex(r"[:/]\d").match(after):
+        return False
+    first, second, third, _ = map(int, value.split("."))
+    if regex(_RELEASE).search(before):
+        return max(first, second) < 100 and (first, second) != (10, 0)
+    # About one public address in 2,000 starts with numbers this small.
+    return first < 30 and first != 10 and second < 13 and third < 21
 
 
 def _ibans(text: Text) -> Iterator[Finding]:
@@ -185,9 +211,8 @@ def _kind(text: Text, shape: str, start: int, end: int) -> str | None:
     if shape == "international":
         return None if regex(r"\+\d+\.\d+").fullmatch(value) and len(digits) < 11 else "PHONE"
     if shape == "ip":
-        is_version = regex(_VERSION).search(before) or regex(_USER_AGENT).search(before)
-        valid = all(int(part) < 256 for part in value.split("."))
-        return "IP" if valid and not is_version and not regex(r"\d\.\Z").search(before) else None
+        unpadded = ".".join(str(int(part)) for part in value.split("."))
+        return "IP" if _is_someones_ip(unpadded) and not _is_version(value, before, after) else None
     in_fraction = regex(r"\d\.\Z").search(before) or regex(r"\.\d").match(after)
     in_code = regex(r"(?:\d|\b[A-Z]{2,5}|\b[0-9a-fA-F]{4})-\Z").search(before) or regex(r"-\d").match(after)
     if in_fraction or in_code:

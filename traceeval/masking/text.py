@@ -19,13 +19,16 @@ import re2
 
 from traceeval.errors import TraceevalError
 
+MAX_CHARACTERS = 200_000_000
 MAX_ESCAPE_DEPTH = 30
 
 # In plain text a double quote is a noncharacter that tells how many times it was escaped.
 QUOTES = "".join(map(chr, range(0xFDD0, 0xFDD2 + MAX_ESCAPE_DEPTH)))
 Q = f"{QUOTES[0]}-{QUOTES[-1]}"
 CLOSING_QUOTE = rf"[{Q}]\s{{0,200}}+(?:[,:}}\]]|\Z)"
+PLACEHOLDER = r"<[A-Z][A-Z_]*(?:_[0-9]+|(?<=DROPPED))>"
 CYRILLIC = "а-яёәғқңөұүһі"
+UNSPACED = "\u0e00-\u0e7f\u2e80-\ud7a3"  # Thai, Chinese, Japanese and Korean: a word may touch the next
 
 _HEX = "[0-9a-fA-F]"
 _TAIL = f"%[89abAB]{_HEX}"
@@ -54,10 +57,14 @@ class Finding(NamedTuple):
     kind: str
     by_context: bool = False
     """Known from the words around it, so the same value must be sought where they are absent."""
+    stands_for: str | None = None
+    """The known value of which this is another spelling."""
 
 
 class Text:
     def __init__(self, source: str) -> None:
+        if len(source) > MAX_CHARACTERS:
+            raise MaskingError(f"The text is over {MAX_CHARACTERS:,} characters and cannot be masked.")
         self.source = source
         self._layers: list[tuple[array[int], array[int]]] = []
         self._quote_positions: dict[str, array[int]] = {}
@@ -186,6 +193,12 @@ def spans(pattern: str, utf8: bytes, longest: bool = False) -> Iterator[tuple[in
         start = end + len(utf8[done:first].decode())
         done, end = last, start + len(utf8[first:last].decode())
         yield start, end
+
+
+def match_end(pattern: str, plain: str, position: int) -> int:
+    """Where a pattern that starts at `position` ends, or `position` if it does not match."""
+    match = regex(pattern).match(plain, position)
+    return match.end() if match else position
 
 
 regex: Callable[..., Any] = cache(re.compile)
