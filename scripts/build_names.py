@@ -1,6 +1,6 @@
 """Builds traceeval/masking/data/names.marisa. Its grades are explained in masking/lexicon.py.
 
-The built-in policy depends on that file, so a rebuilt one belongs to a new policy version. The sources and
+The built-in policy depends on that file, so a rebuilt one needs a new RULES_REVISION. The sources and
 how to install them are in traceeval/masking/data/README.md.
 
     python scripts/build_names.py SPACY_MODEL_FOLDER TESSDATA_FOLDER
@@ -27,6 +27,7 @@ import marisa_trie
 import numpy as np
 import pyarrow.parquet as pq
 import pymorphy3
+import spacy
 import srsly
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -73,6 +74,8 @@ LATIN_LETTERS = dict(zip("абвгдежзийклмнопрстуфхцчшщъ
     *"abvgde", "zh", *"ziiklmnoprstuf", "kh", "ts", "ch", "sh", "shch", "", "y", "", "e", "yu", "ya",
 ], strict=True))  # fmt: skip
 RUSSIAN = pymorphy3.MorphAnalyzer()
+# Sentences that fit a person as well as a place or a product.
+NEUTRAL = ("I really like {} a lot.", "What about {}?", "We talked about {} yesterday.")
 
 
 def installed(package):
@@ -149,6 +152,17 @@ def web_words(tessdata, language):
         return Path(folder, "x.txt").read_text().split()
 
 
+def person_votes(model, spellings):
+    """In how many of the neutral sentences spaCy's tagger takes each word for a person."""
+    tagger = spacy.load(model, enable=["ner"])
+    texts = ((sentence.format(word), word) for word in spellings for sentence in NEUTRAL)
+    return Counter(
+        fold(word)
+        for doc, word in tagger.pipe(texts, as_tuples=True)
+        if any(entity.label_ == "PERSON" and entity.text == word for entity in doc.ents)
+    )
+
+
 def latin_grades(model, given, family, wikidata, major, minor):
     """Lists say that a word can be a name; its vector and its share of capitals say whether it mostly is."""
     rows = srsly.read_msgpack(model / "vocab/key2row")
@@ -182,12 +196,17 @@ def latin_grades(model, given, family, wikidata, major, minor):
             return None
         return "given" if given[word] > family[word] else "family"
 
-    vectors = np.load(model / "vocab/vectors", mmap_mode="r")[[row_of[word] for word in titled.values()]]
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) / 10
-    seeds = np.array([seed(word) or "" for word in titled])
-    network = MLPClassifier((64,), alpha=0.02, max_iter=8, random_state=0)
-    network.fit(vectors[seeds != ""], seeds[seeds != ""])
-    chances = dict(zip(titled, network.predict_proba(vectors), strict=True))
+    def classify(spellings, label):
+        """Each word's chance of each label, learnt from the vectors of the words that have one."""
+        vectors = np.load(model / "vocab/vectors", mmap_mode="r")[[row_of[s] for s in spellings.values()]]
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) / 10
+        labels = np.array([label(word) or "" for word in spellings])
+        network = MLPClassifier((64,), alpha=0.02, max_iter=8, random_state=0)
+        network.fit(vectors[labels != ""], labels[labels != ""])
+        return dict(zip(spellings, network.predict_proba(vectors), strict=True))
+
+    chances = classify(titled, seed)
+    votes = person_votes(model, [titled[word] for word in titled if capital_share(word) > 0.15])
 
     grades = {place: "p" for place in major if " " in place}
     common = {word for word in row_of if LATIN.fullmatch(word) and log_frequency.get(word, -20) > -18}
@@ -202,12 +221,16 @@ def latin_grades(model, given, family, wikidata, major, minor):
             needed = (0.7, 0.45, 0.35)[min(listed, 2)] if frequent else (0.5, 0.15, 0.08)[min(listed, 2)]
             mostly = person > needed and person > as_place and (word not in major or person > 0.85)
         else:
-            person, is_given = 0, given[word] > family[word]
+            person, is_given, frequent = 0, given[word] > family[word], False
             mostly = listed and share > 0.5 and len(word) > 3 and word not in major and word not in minor
         frequency = log_frequency.get(word, -20)
         in_dictionary = word in dictionary["adj"] or (
             share < 0.8 and frequency > -15.5 and word in dictionary["noun"]
         )
+        is_word = share < 0.6 or any(word in dictionary[part] for part in ("verb", "adj", "adv"))
+        may_be_person = not is_word and word not in major and len(word) > 2
+        # The tagger knows people whom the lists lack.
+        mostly = mostly or (may_be_person and votes[word] == 3 and (listed or person > 0.08))
         if word in NOT_PEOPLE:
             grades[word] = "g" if word in popular_given else "p"
         elif (
@@ -221,17 +244,53 @@ def latin_grades(model, given, family, wikidata, major, minor):
             grades[word] = "L" if typed_small else "G" if is_given else "F"
         elif word in popular_given:
             grades[word] = "A" if share > 0.08 and (mostly or word not in major) else "g"
+        elif (
+            mostly
+            and listed > 1
+            and share > 0.35
+            and person > 0.5
+            and not given[word] > 1
+            and word not in major
+        ):
+            grades[word] = "N"
         elif word in popular_family and share > 0.02 and word not in major:
             grades[word] = "B"
-        elif mostly and listed and share > 0.03 and person > 0.6 and len(word) > 2 and word not in major:
+        elif mostly and listed and share > 0.03 and person > 0.5 and len(word) > 2 and word not in major:
             grades[word] = "A" if is_given and given[word] > 1 and frequency < -13 else "B"
         elif frequency > -11 and share < 0.5:
             grades[word] = "c"
+        elif (
+            may_be_person
+            and word not in minor
+            and (listed or person > 0.03)
+            and (
+                votes[word] + min(listed, 2) + (person > 0.3) > 2
+                or (listed and frequency < -18 and not frequent)
+            )
+        ):
+            grades[word] = "N"
         elif listed and (share > 0.01 or listed > 2):
             grades[word] = "g" if given[word] >= 2 or (is_given and share > 0.5) else "f"
         else:
-            is_word = frequency > -16.5
-            grades[word] = "p" if share > 0.5 else "c" if is_word else "f"
+            grades[word] = "p" if share > 0.5 else "c" if frequency > -16.5 else "f"
+
+    def small_seed(word):
+        if grades.get(word) in ("L", "G", "F"):
+            return "person" if given[word] + family[word] > 1 and votes[word] > 1 else None
+        return "other" if grades.get(word) in ("c", "p", "f") else None
+
+    # A word in small letters has a vector of its own, which tells whether it then still means a person.
+    small = classify({word: word for word in sorted(row_of) if LATIN.fullmatch(word)}, small_seed)
+    verbs_and_adjectives = dictionary["verb"] | dictionary["adj"]
+    for word, grade in grades.items():
+        if grade in "LGF" and (word in popular_given or word not in verbs_and_adjectives):
+            if word in small:
+                is_person = small[word][1] > (0.3 if votes[word] == 3 and capital_share(word) > 0.7 else 0.8)
+            else:
+                is_person = len(word) > 4 and (
+                    votes[word] > 1 or given[word] + family[word] > 1 or grade != "F"
+                )
+            grades[word] += "+" * bool(is_person)
     return grades
 
 
@@ -318,8 +377,8 @@ def romanised(cyrillic, latin):
     for word in sorted(word for word, grade in cyrillic.items() if grade in "LG" and len(word) > 4):
         plain = "".join(LATIN_LETTERS[letter] for letter in russified(word))
         for spelled in (plain, re.sub("^e", "ye", plain), re.sub("(?<=[aeo])i", "y", plain)):
-            if latin.get(spelled, "F") == "F":
-                grades[spelled] = "G"
+            if latin.get(spelled, "F")[0] == "F":
+                grades[spelled] = "G+"
     return grades
 
 
@@ -343,7 +402,7 @@ def main(model, tessdata):
     latin |= romanised(cyrillic, latin)
     entries = {**latin, **cyrillic}
     for grades, more in ((latin, set()), (cyrillic, not_names)):
-        names = {word for word, grade in grades.items() if grade in "LGFB"}
+        names = {word for word, grade in grades.items() if grade[0] in "LGFB"}
         entries |= letter_weights(
             names, {word for word, grade in grades.items() if grade in "cp" and " " not in word} | more
         )
