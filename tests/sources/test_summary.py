@@ -1,6 +1,10 @@
 import csv
 import json
+import os
 import random
+import signal
+import subprocess
+import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -121,9 +125,80 @@ def test_spellings_of_one_time():
             "2026.06.01 09:30:00",
         ),
         *("1780306200", "1780306200.0", "1780306200000", "1780306200000000", "1780306200000000000"),
+        *("20260601093000", "202606010930", "20260601093000000", "20260601093000.000", "20260601T093000Z"),
     ]
     source = saved(HEADER, *(f"t{n:02},{time},1,1" for n, time in enumerate(spellings)))
     assert column(source, "started_at") == [datetime(2026, 6, 1, 9, 30, tzinfo=UTC)] * len(spellings)
+
+
+@pytest.mark.parametrize(
+    "time", [2**63 - 1, "2226-06-01 10:00:00", "22260601100000", "20261301103000", 8 * 10**9, "1900-01-01"]
+)
+def test_a_time_that_is_none_or_out_of_range_is_refused_with_its_row(time):
+    for header, row in (
+        (HEADER, f"b,{time},1,1"),
+        ("trace_id,started_at,ended_at,cost", f"b,2026-06-01,{time},1"),
+    ):
+        message = refusal(saved(header, row, "c,2026-06-01,,1"))
+        assert "in the row of b. Write times from 1902 to 2190" in message
+
+
+@pytest.mark.parametrize(
+    "time", [pa.scalar(datetime(year, 6, 1, tzinfo=UTC)) for year in (1, 2226, 9999)] + [pa.scalar(2**63 - 1)]
+)
+def test_a_typed_time_out_of_range_is_refused_with_its_row(time):
+    pq.write_table(pa.table({"trace_id": ["b"], "started_at": [time], "latency_ms": [1]}), "roots.parquet")
+    assert "in the row of b. Write times from 1902 to 2190" in refusal("roots.parquet")
+
+
+def test_times_as_whole_numbers_and_at_the_ends_of_the_range():
+    times = {
+        20260601103000: (2026, 6, 1, 10, 30),
+        19020101000000: (1902, 1, 1),
+        21901231235900: (2190, 12, 31, 23, 59),
+    }
+    pq.write_table(
+        pa.table({"trace_id": list("abc"), "started_at": list(times), "latency_ms": [1] * 3}), "r.parquet"
+    )
+    assert column("r.parquet", "started_at") == [datetime(*time, tzinfo=UTC) for time in times.values()]
+
+
+KILLED_WHILE_OPEN = """
+import os, sys, traceeval as te
+from traceeval.sources.batches import Scan
+with te.connect("roots.csv").open() as layout:
+    assert layout.hours(Scan())
+    os.kill(os.getpid(), int(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_process_leaves_no_copy_of_a_csv(number):
+    saved(f"{HEADER},input", f"{ROW},4111111111111111")
+    temporary = Path("temporary").absolute()
+    temporary.mkdir()
+    command = [sys.executable, "-c", KILLED_WHILE_OPEN, str(int(number))]
+    assert subprocess.run(command, env=os.environ | {"TMPDIR": str(temporary)}).returncode == -number
+    holders = [path for path in Path().rglob("*") if path.is_file() and b"4111111111" in path.read_bytes()]
+    assert holders == [Path("roots.csv")]
+    assert not list(temporary.rglob("*.parquet"))
+
+
+def test_csv_files_read_in_turn_do_not_stand_for_one_another():
+    for count in (3, 1, 2):
+        assert len(roots(saved(HEADER, *(f"t{n},2026-06-01,1,1" for n in range(count))))) == count
+
+
+@pytest.mark.parametrize(
+    "source", ["~nobody9/roots.csv", "roots.csv?payloads=~nobody9/p.csv", "chdb://~nobody9/x"]
+)
+def test_the_home_of_an_unknown_user_gets_a_plain_message(source):
+    saved(HEADER, ROW)
+    assert "~nobody9/" in refusal(source)
+    saved(f"source: {source}", name="traceeval.yml")
+    assert "~nobody9/" in refusal(None)
+    saved("summary: {payloads: ~nobody9/p.csv}", name="traceeval.yml")
+    assert "~nobody9/" in refusal("roots.csv")
 
 
 def test_a_file_as_a_spreadsheet_saves_it():

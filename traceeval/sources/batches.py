@@ -10,6 +10,7 @@ from traceeval.clickhouse import functions as ch
 from traceeval.common.window import DAY_NS, HOUR_NS
 
 EARLIEST_NS, LATEST_NS = -(2**61), 7 * 10**18
+FIRST_YEAR, LAST_YEAR = 1902, 2190  # within which a row can be put in a batch
 FIRST_KEY_NS, LAST_KEY_NS = 10**14, 42 * 10**17  # 2 January 1970 and 2103
 _LIKELY_NS = (19_358 * DAY_NS, 22_280 * DAY_NS)  # 2023 to 2031
 MAX_SHARDS = 64

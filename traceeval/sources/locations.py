@@ -21,6 +21,7 @@ from traceeval.schema.settings import TABLE_FILE, Settings
 from traceeval.sources import opik
 from traceeval.sources.base import Layout
 from traceeval.sources.files import find_files
+from traceeval.sources.files.downloads import phoenix
 from traceeval.sources.files.layout import FileLayout
 from traceeval.sources.langfuse import tables as langfuse
 from traceeval.sources.otel import maps as otel
@@ -30,7 +31,7 @@ from traceeval.sources.otel.parquet import parquet_layout
 from traceeval.sources.stored import StoredTable
 from traceeval.sources.summary.cells import find_column, folded, names_of
 from traceeval.sources.summary.layout import SummaryLayout
-from traceeval.sources.summary.tables import Table, file_tables, is_parquet, parquet_schema
+from traceeval.sources.summary.tables import Staging, Table, file_tables, is_parquet, parquet_schema
 from traceeval.sources.versioned.layout import VersionedLayout
 
 SERVER_PORTS = {"clickhouse": 8123, "clickhouses": 8443}
@@ -58,8 +59,8 @@ class Files(Location):
         self.name = source
         pattern, marked, payloads = source.rpartition("?payloads=")
         self._given = pattern if marked else source
-        self._payloads = str(Path(payloads).expanduser().absolute()) if marked else None
-        self._pattern = str(Path(self._given).expanduser().absolute())
+        self._payloads = _absolute(payloads) if marked else None
+        self._pattern = _absolute(self._given)
         find_files(self._given)
 
     @contextmanager
@@ -72,7 +73,7 @@ class Files(Location):
         kinds: dict[str, list[Path]] = {}
         for path in found.paths:
             if not any(map(path.samefile, skipped)):
-                kinds.setdefault(_kind(path), []).append(path)
+                kinds.setdefault(_kind(path, settings), []).append(path)
         if len(kinds) != 1:
             held = " and ".join(f"{kind} ({paths[0]})" for kind, paths in kinds.items()) or "only payloads"
             raise TraceevalError(
@@ -95,19 +96,29 @@ class Files(Location):
             yield layout
 
 
-def _kind(path: Path) -> str:
+def _absolute(path: str) -> str:
+    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 - Path's raises for an unknown user
+
+
+def _kind(path: Path, settings: Settings) -> str:
     if not TABLE_FILE.search(path.name):
         return TRACE_FILES
-    return SPAN_TABLES if is_parquet(path) and set(parquet_schema(path).names) >= otel.REQUIRED else SUMMARIES
+    if not is_parquet(path):
+        return SUMMARIES
+    names = set(parquet_schema(path).names)
+    if names >= otel.REQUIRED:
+        return SPAN_TABLES
+    is_mapped = settings.summary.columns.get("trace_id") in names
+    return TRACE_FILES if phoenix.is_row(names) and not is_mapped else SUMMARIES
 
 
-def _staging(cleanup: ExitStack) -> Path:
-    """A private folder for copies of CSV files, which may hold prompts and so do not stay in the cache."""
-    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="traceeval-")))
+def _staging(cleanup: ExitStack) -> Staging:
+    """For copies that may hold prompts. They have no name, so not even a killed process leaves one behind."""
+    return lambda: cleanup.enter_context(tempfile.TemporaryFile())
 
 
 def _file_tables(
-    paths: list[Path], given: Mapping[Any, str], settings: Settings, staging: Path
+    paths: list[Path], given: Mapping[Any, str], settings: Settings, staging: Staging
 ) -> list[Table]:
     id_names = set(map(folded, names_of("trace_id", given, settings)))
     return file_tables(paths, lambda names: any(folded(name) in id_names for name in names), staging)
@@ -118,7 +129,7 @@ def _payload_files(pattern: str) -> list[Path]:
 
 
 def _payloads(
-    name: str | None, beside: StoredTable | None, settings: Settings, staging: Path
+    name: str | None, beside: StoredTable | None, settings: Settings, staging: Staging
 ) -> Table | None:
     if not name:
         return None

@@ -205,9 +205,9 @@ def test_logs_metrics_and_unknown_fields_are_counted():
     path = save(lines(logs, request(span(futureField={"a": 1})), metrics, logs))
     assert len(samples.staged_table(path)) == 1
     assert stage(path).notes == [
-        "OTLP log messages left out: 2.",
+        "Fields left out because their format does not define them: 1.",
+        "Log records left out because they are not GenAI events: 2.",
         "OTLP metric messages left out: 1.",
-        "Fields left out because OTLP does not define them: 1.",
     ]
 
 
@@ -218,7 +218,10 @@ def test_protobuf_logs_and_metrics_are_counted():
     metrics = MetricsData(resource_metrics=[{"scope_metrics": [{"metrics": [metric]}]}])
     path = save(framed(logs.SerializeToString(), *MESSAGES, metrics.SerializeToString()))
     assert len(samples.staged_table(path)) == 3
-    assert stage(path).notes == ["OTLP log messages left out: 1.", "OTLP metric messages left out: 1."]
+    assert stage(path).notes == [
+        "Log records left out because they are not GenAI events: 1.",
+        "OTLP metric messages left out: 1.",
+    ]
 
 
 def tags(values):

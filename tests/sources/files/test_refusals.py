@@ -1,5 +1,6 @@
 import gzip
 import json
+import tracemalloc
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -40,6 +41,7 @@ BAD_SPANS = {
     "no start time": span(startTimeUnixNano="0"),
     "startTimeUnixNano": span(startTimeUnixNano="2026-06-01T00:00:00Z"),
     "endTimeUnixNano": span(endTimeUnixNano=str(2**63)),
+    "starts after the year 2190": span(startTimeUnixNano=str(8 * 10**18)),
     "kind is none of": span(kind=SECRET),
     "status code is none of": span(status={"code": 7}),
     "intValue": span(attributes=[{"key": "tokens", "value": {"intValue": SECRET}}]),
@@ -78,13 +80,13 @@ def test_a_line_cut_anywhere_is_refused_with_its_number(length, before, after):
         (b'{\n "resourceSpans": [\n  {\n', "line 3: the JSON is cut short"),
         (b'{"resourceSpans":[\n{"resource":{}},\n{"resource":{}},\n', "line 3: the JSON is cut short"),
         (lines({"resourceSpans": [{"spans": [span()]}]}), "unknown field `spans`"),
-        (lines({"resourceSpans": [{"librarySpans": [{"spans": [span()]}]}]}), "OTLP does not define"),
+        (lines({"resourceSpans": [{"librarySpans": [{"spans": [span()]}]}]}), "format does not define"),
         (lines(request(span()) | {"batches": request(span(2))["resourceSpans"]}), "given twice"),
         (lines({"trace": request(span()), "status": "PARTIAL"}), "incomplete"),
         (lines([{"traceId": "ab", "id": "cd", "timestamp": 1}]), "not trace data"),
         (b'{"name": "package"}', "No spans in"),
         (b"", "No spans in"),
-        (b'{"resourceLogs": [{}]}', "log messages left out: 1"),
+        (b'{"resourceLogs": [{"scopeLogs": [{"logRecords": [{}]}]}]}', "are not GenAI events: 1"),
         (b"trace_id,latency\n1,2\n", "not trace data"),
         (gzip.compress(GOOD * 9)[:-12], "cut short"),
         (zstd.compress(GOOD * 9)[:-12], "cut short"),
@@ -125,6 +127,21 @@ def test_the_limit_on_one_span(monkeypatch):
     assert "line 2: one span" in refusal(GOOD + lines(large))
     assert "message 1: one span, protobuf message" in refusal(framed(protobuf(large)))
     assert len(read(lines(request(*[span(values={"prompt": "a" * 2**19})] * 8)))) == 8
+
+
+def test_a_span_over_the_limit_is_refused_without_being_copied(monkeypatch):
+    monkeypatch.setattr(decoding, "MAX_PIECE_BYTES", 2**24)
+    size = 18 * 2**20
+    large = json.dumps(request(span(), span(2, values={"prompt": "a" * size})), indent=1)
+    path = save(GOOD + large.encode())
+    tracemalloc.start()
+    with pytest.raises(TraceevalError) as caught:
+        stage(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    opening = large[: large.index(span(2)["traceId"])].count("\n")
+    assert f"line {1 + opening}: one span" in str(caught.value)
+    assert peak < 1.5 * size
 
 
 def test_a_long_agent_run_with_a_large_prompt_is_ordinary():

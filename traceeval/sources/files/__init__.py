@@ -1,6 +1,6 @@
 """Trace files as rows of the collector's `otel_traces` table.
 
-Data moves through finding, chunks, decoding (with jaeger and protobuf), flattening and columns.
+Data moves through finding, chunks, decoding (with downloads, protobuf and logs), flattening and columns.
 `reading` drives these steps, and `staging` keeps their result as Parquet.
 """
 

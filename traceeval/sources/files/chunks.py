@@ -10,6 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from traceeval.errors import TraceevalError
 from traceeval.sources.files.otlp import Unreadable
 
@@ -22,8 +26,10 @@ MAX_MESSAGE_BYTES = 512 * 2**20
 # Small, because fetching a trace again decodes every chunk that holds one of its spans.
 CHUNK_BYTES = 2**16
 HEAD_BYTES = 1024
+CHUNK_ROWS = 64
 
 BOM = b"\xef\xbb\xbf"
+PARQUET = b"PAR1"
 GZIP = b"\x1f\x8b"
 ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or a skippable one
 DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError)
@@ -35,7 +41,10 @@ GAP_BYTES = 8  # how much of such a gap may lie on each side of its newline
 
 
 class Chunk(NamedTuple):
-    """Whole JSON values, or one length-prefixed message. `offset` counts after decompression."""
+    """Whole JSON values, or one length-prefixed message. `offset` counts after decompression.
+
+    A Parquet file's rows are JSON lines, and its `offset` counts rows.
+    """
 
     offset: int
     data: bytes
@@ -72,12 +81,19 @@ def read_chunks(path: Path) -> Iterator[Chunk]:
         head = stream.peek(HEAD_BYTES)
         if head.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise TraceevalError(f"{path} is UTF-16 text. Save it as UTF-8.")
-        yield from _frames(path, stream) if is_framed(head) else _values(path, stream, is_protobuf(head))
+        if head.startswith(PARQUET):
+            yield from (_lines(*batch) for batch in _batches(path, stream))
+        else:
+            yield from _frames(path, stream) if is_framed(head) else _values(path, stream, is_protobuf(head))
 
 
 def reread_chunks(path: Path, places: Iterable[tuple[int, int]]) -> Iterator[Chunk]:
     """The chunks at these rising offsets, with these sizes."""
     with opened(path) as stream:
+        if stream.peek(HEAD_BYTES).startswith(PARQUET):
+            wanted = dict(places)
+            yield from (_lines(offset, rows) for offset, rows in _batches(path, stream) if offset in wanted)
+            return
         for offset, size in places:
             stream.seek(offset)
             yield Chunk(offset, stream.read(size))
@@ -102,6 +118,8 @@ def refusal(path: Path, offset: int, problem: object, lines_further: int = 0) ->
         head = stream.peek(HEAD_BYTES)
         if is_protobuf(head):
             return TraceevalError(f"{path}: {problem}.")
+        if head.startswith(PARQUET):
+            return TraceevalError(f"{path}, row {offset + lines_further + 1}: {problem}.")
         number = 1
         if is_framed(head):
             while stream.tell() + 4 < offset:
@@ -143,6 +161,22 @@ def _frames(path: Path, stream: Any) -> Iterator[Chunk]:
         if len(prefix) < 4 or len(data) < size:
             raise refusal(path, offset, f"the file is cut short. {CUT}")
         yield Chunk(offset, data)
+
+
+def _batches(path: Path, stream: Any) -> Iterator[tuple[int, pa.RecordBatch]]:
+    offset = 0
+    try:
+        for rows in pq.ParquetFile(stream).iter_batches(CHUNK_ROWS):
+            rows.validate(full=True)
+            yield offset, rows
+            offset += len(rows)
+    except (OSError, pa.ArrowException):
+        raise refusal(path, offset, "the Parquet file is cut short or damaged. Export it again") from None
+
+
+def _lines(offset: int, rows: pa.RecordBatch) -> Chunk:
+    # pandas' timestamps are no type that JSON's encoder knows.
+    return Chunk(offset, msgspec.json.Encoder(enc_hook=str).encode_lines(rows.to_pylist()))
 
 
 def _too_large() -> str:

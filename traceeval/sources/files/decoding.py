@@ -11,19 +11,18 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from traceeval.sources.files import chunks, jaeger, otlp
+from traceeval.sources.files import chunks, logs, otlp
+from traceeval.sources.files.downloads import jaeger, mlflow, others, phoenix, plain, python_sdk
 from traceeval.sources.files.otlp import Request, Unreadable
 
 # Decoded JSON takes several times its size, so a larger document is decoded piece by piece.
 PIECE_BYTES = 2**20
 MAX_PIECE_BYTES = 128 * 2**20
 
-FORMATS = "OTLP JSON or protobuf, or Tempo's or Jaeger's JSON"
+FORMATS = "OTLP, the Python SDK's JSON, or a download from Tempo, Jaeger, Langfuse, MLflow or Phoenix"
 NOT_TRACES = f"this is not trace data in a known format. Give {FORMATS}"
-# What a file holds besides spans is counted under these names.
+# What a file holds besides spans is counted under the words of its note; other JSON under this name.
 FOREIGN = "foreign"
-SIGNALS = {"resource_logs": "log", "resource_metrics": "metric", "resource_profiles": "profile"}
-UNKNOWN_FIELD = "unknown field"
 
 FIELDS = [field for kind in otlp.Message.__subclasses__() for field in msgspec.structs.fields(kind)]
 SPELLINGS = {field.encode_name.lower(): field.encode_name for field in FIELDS} | {
@@ -33,14 +32,13 @@ SPELLINGS = {field.encode_name.lower(): field.encode_name for field in FIELDS} |
 }
 UNREAD = {field.encode_name for field in FIELDS if field.type is Any} - {"attributes"}
 REQUEST_FIELDS = {field.encode_name for field in msgspec.structs.fields(Request)}
-# The answers of Jaeger's API, of its version 3, and of version 2 of Tempo's.
-ENVELOPES = ("data", "result", "trace")
-SPAN_HOLDERS = {"resourceSpans", "scopeSpans", "spans", *ENVELOPES}
-SPAN_KEYS = re.compile(rb'"(?:span_?id|traceid|resource_?spans)"\s*:', re.IGNORECASE)
+# The answers of Jaeger's API, of its version 3 and of version 2 of Tempo's; MLflow's search and artifact.
+ENVELOPES = ("data", "result", "trace", "traces", "spans")
+SPAN_HOLDERS = {"resourceSpans", "scopeSpans", "resourceLogs", "scopeLogs", "logRecords", *ENVELOPES}
 
 # Half a surrogate pair is what JavaScript leaves when it cuts a string; Python writes a bare NaN.
 SURROGATES = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F]..))")
-BARE_NAN = re.compile(rb'(alue"\s*:\s*)(NaN|-?Infinity)')
+BARE_NAN = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?|(NaN|-?Infinity)')
 
 _standard = msgspec.json.Decoder(Request | list[Request], strict=False)
 _untyped = msgspec.json.Decoder(float_hook=Decimal)
@@ -53,19 +51,34 @@ class Malformed(Unreadable):
         self.lines_before = lines_before
 
 
+class TooLarge(Unreadable):
+    def __init__(self, value: Any) -> None:
+        super().__init__(
+            f"one span, protobuf message or other value is over the limit of {MAX_PIECE_BYTES // 2**20} MiB. "
+            "Shorten it, or export smaller batches"
+        )
+        self.opening = bytes(memoryview(value)[:PIECE_BYTES])
+
+
 def decode(data: Any, skipped: Counter[str]) -> Iterator[tuple[list[Request], int]]:
     """A chunk's requests, about a megabyte at a time, and their size. `skipped` counts all but spans."""
     try:
         for requests, size in _decode(chunks.unpacked(data), skipped):
             for request in requests:
-                if request.resource_logs or request.resource_metrics or request.resource_profiles:
-                    skipped.update(name for field, name in SIGNALS.items() if getattr(request, field))
+                if request.resource_logs:
+                    request.resource_spans += (logs.as_rows(request, skipped),)
+                if request.resource_metrics:
+                    skipped["OTLP metric messages left out"] += 1
+                if request.resource_profiles:
+                    skipped["OTLP profile messages left out"] += 1
             yield requests, size
     except msgspec.ValidationError as error:
         problem = re.sub(r"\[\d+\]|\$\.?", "", str(error))[:300]
         raise Unreadable(f"this is not valid trace data ({problem}). Correct it or export it again") from None
     except (UnicodeDecodeError, msgspec.DecodeError):  # the syntax has passed, which leaves the strings
         raise Unreadable("the text is not UTF-8. Save the file as UTF-8") from None
+    except TooLarge as problem:  # its line is found here, as trying smaller pieces would copy it many times
+        raise Malformed(str(problem), data.count(b"\n", 0, max(data.find(problem.opening), 0))) from None
     except RecursionError:
         raise Unreadable(otlp.TOO_DEEP) from None
 
@@ -86,10 +99,7 @@ def _decode(data: Any, skipped: Counter[str]) -> Iterator[tuple[list[Request], i
 
 def _within_limit(piece: Any) -> Any:
     if len(piece) > MAX_PIECE_BYTES:
-        raise Unreadable(
-            f"one span, protobuf message or other value is over the limit of {MAX_PIECE_BYTES // 2**20} MiB. "
-            "Shorten it, or export smaller batches"
-        )
+        raise TooLarge(piece)
     return piece
 
 
@@ -110,20 +120,28 @@ def _recognise(document: Any, skipped: Counter[str]) -> Iterator[Request]:
         yield msgspec.convert(_respelled(document, skipped), Request, strict=False)
     elif jaeger.is_trace(members):
         yield msgspec.convert(jaeger.to_otlp(members), Request, strict=False)
-    elif len(inside := [members[name] for name in ENVELOPES if members.get(name)]) == 1:
-        if (members.get("errors") or members.get("status") == "PARTIAL") and _holds_spans(inside):
+    elif python_sdk.is_span(members):
+        yield python_sdk.span_to_otlp(members, skipped)
+    elif python_sdk.is_log_record(members):
+        yield python_sdk.log_record_to_otlp(members)
+    elif mlflow.is_trace(members):
+        yield mlflow.trace_to_otlp(members, skipped)
+    elif mlflow.is_span(members):
+        yield mlflow.span_to_otlp(members, skipped)
+    elif phoenix.is_row(members):
+        yield phoenix.to_otlp(members, skipped)
+    elif isinstance(document, str) and document.startswith("{") and _is_json(document.encode()):
+        yield from _recognise(_untyped.decode(document), skipped)  # `to_json` gives text, which was dumped
+    elif len(inside := [members[name] for name in ENVELOPES if members.get(name)]) == 1 and (
+        not plain.holds_spans({**members, **dict.fromkeys(ENVELOPES)})
+    ):
+        if (members.get("errors") or members.get("status") == "PARTIAL") and plain.holds_spans(inside):
             raise Unreadable("the server marked this download as incomplete. Download it again")
-        if _holds_spans({**members, **dict.fromkeys(ENVELOPES)}):
-            raise Unreadable(NOT_TRACES)
         yield from _recognise(inside[0], skipped)
-    elif _holds_spans(document):
-        raise Unreadable(NOT_TRACES)
+    elif (named := others.named(msgspec.json.encode(document))) or plain.holds_spans(document):
+        raise Unreadable(named or NOT_TRACES)
     else:
         skipped[FOREIGN] += 1
-
-
-def _holds_spans(value: Any) -> bool:
-    return bool(SPAN_KEYS.search(msgspec.json.encode(value)))
 
 
 @lru_cache(maxsize=1024)
@@ -139,9 +157,7 @@ def _respelled(members: dict[str, Any], skipped: Counter[str]) -> dict[str, Any]
         if value is None or value == []:
             continue
         if field is None:
-            if _holds_spans(value):
-                raise Unreadable("there are spans in a field that OTLP does not define. Export them as OTLP")
-            skipped[UNKNOWN_FIELD] += 1
+            plain.skip_field(value, skipped)
             continue
         if field in standard:
             raise Unreadable(f"{field} is given twice, in two spellings. Keep one")
@@ -178,7 +194,9 @@ def repaired(text: Any) -> Any:
     for found in SURROGATES.finditer(text):
         if found[1]:
             text[found.start() : found.end()] = rb"\ufffd"
-    return BARE_NAN.sub(rb'\1"\2"', text) if BARE_NAN.search(text) else text
+    if b"NaN" in text or b"Infinity" in text:
+        return BARE_NAN.sub(lambda found: b'"%b"' % found[1] if found[1] else found[0], text)
+    return text
 
 
 def _malformed(text: bytes, error: str) -> Malformed:
@@ -189,6 +207,9 @@ def _malformed(text: bytes, error: str) -> Malformed:
         if pair.start() <= end and _is_json(pair[2]) and not _is_json(pair[1]):
             end = pair.start()
             break
+    # Other SDKs' console exporters print text that is not JSON from its first key on.
+    if not re.match(rb'[\s{\[]*"', text) and (named := others.named(text[:PIECE_BYTES])):
+        return Malformed(named, 0)
     if not re.match(rb"\s*[{\[]", text):
         return Malformed(NOT_TRACES, text.count(b"\n", 0, end))
     problem = (
@@ -229,7 +250,7 @@ def split(value: Any, size: int) -> Iterator[tuple[Any, Raw]]:
     members = msgspec.json.decode(value, type=dict[str, Raw]) if opening == b"{" else {}
     holders = [name for name in members if (_spelling(name) or name) in SPAN_HOLDERS]
     if len(holders) != 1:
-        yield value, value
+        yield _within_limit(value), value
         return
     for piece, first in split(members[holders[0]], size):
         yield msgspec.json.encode({**members, holders[0]: Raw(piece)}), first

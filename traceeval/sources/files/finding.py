@@ -16,7 +16,9 @@ from traceeval.sources.files import chunks, decoding
 TABLE_SUFFIXES = (".parquet", ".csv", ".tsv")
 # Also when compressed or rotated: traces.jsonl.1.gz, traces.json-20260601.
 TRACE_NAME = re.compile(r"\.(jsonl?|ndjson|otlp|pb|binpb|protobuf)([.-][\d_T.-]+)?(\.gz|\.zstd?)?$", re.I)
-TELEMETRY = re.compile(rb'\s*[{\[].*"(resource_?(spans|logs|metrics)|batches|traceID)"\s*:', re.I | re.S)
+TELEMETRY = re.compile(
+    rb'\s*[{\[].*"(resource_?(spans|logs|metrics)|batches|traceID|trace_id)"\s*:', re.I | re.S
+)
 
 
 class FoundFiles(NamedTuple):

@@ -9,10 +9,12 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from traceeval.sources.batches import LAST_YEAR
 from traceeval.sources.files import otlp
 from traceeval.sources.files.otlp import Unreadable
 
 TEXT = pa.string()
+END_NS = int(np.datetime64(str(LAST_YEAR + 1), "ns").astype(np.int64))
 
 # In the order of their numbers in OTLP.
 KINDS = ("Unspecified", "Internal", "Server", "Client", "Producer", "Consumer")
@@ -41,6 +43,8 @@ def flatten(chunks: Sequence[Sequence[otlp.Request]], only: Container[str] | Non
     starts = [span.start_time_unix_nano for span in spans]
     if not all(starts):
         raise Unreadable("a span has no start time. Correct or remove it")
+    if max(starts, default=0) >= END_NS:
+        raise Unreadable(f"a span starts after the year {LAST_YEAR}. Correct or remove it")
     return {
         "chunk.resources": _lengths(groups_of),
         "resource.scopes": _lengths([group.scope_spans for group in groups]),

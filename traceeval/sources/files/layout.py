@@ -15,6 +15,8 @@ from traceeval.schema.settings import Settings
 from traceeval.schema.spans import ATTRIBUTES, KeysInUse
 from traceeval.sources.base import Delivered, as_span, by_trace
 from traceeval.sources.batches import Batch
+from traceeval.sources.files import logs
+from traceeval.sources.files.downloads import phoenix
 from traceeval.sources.files.staging import TraceFiles
 from traceeval.sources.otel.maps import OtelLayout, OtelTable
 from traceeval.sources.otel.parquet import MAP, otel_columns, timed_part
@@ -27,6 +29,7 @@ _COMMON_NAMES = {
     "SpanId": "span_id",
     "ParentSpanId": "parent_id",
     "SpanName": "name",
+    "ScopeName": "scope",
     "StatusMessage": "status_message",
     "Duration": "duration_ns",
     "SpanAttributes": "attributes",
@@ -51,7 +54,7 @@ class FileLayout(OtelLayout):
             return [timed_part(path.name, path) for path in staged.parquet]
 
         super().__init__(OtelTable(local(), files, COLUMNS, parts), settings)
-        self.notes += staged.notes
+        self.notes += staged.notes + [note for path in paths if (note := phoenix.limit_note(path))]
 
     def _carried(self, keys: KeysInUse | None) -> dict[str, ir.Value]:
         """With the types of values, which replaying a sampler needs."""
@@ -67,4 +70,4 @@ class FileLayout(OtelLayout):
                 "start_ns": rows["Timestamp"].cast(pa.int64()),
             }
             for trace_id, own in by_trace(pa.table(common)):
-                yield Delivered(trace_id, list(map(as_span, own)))
+                yield Delivered(trace_id, list(map(as_span, logs.with_events(own))))

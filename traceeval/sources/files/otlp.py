@@ -1,4 +1,4 @@
-"""OTLP's trace messages, which every file format is turned into, and their values as text."""
+"""OTLP's trace and log messages, which every file format is turned into, and their values as text."""
 
 import base64
 import math
@@ -109,11 +109,41 @@ class ResourceSpans(Message):
     schema_url: Any = None
 
 
+class LogRecord(Message):
+    trace_id: str = ""
+    span_id: str = ""
+    event_name: str = ""
+    time_unix_nano: Nanoseconds = 0
+    observed_time_unix_nano: Nanoseconds = 0
+    body: AnyValue = msgspec.field(default_factory=AnyValue)
+    attributes: tuple[KeyValue, ...] = ()
+    severity_number: Any = None
+    severity_text: Any = None
+    flags: Any = None
+    dropped_attributes_count: Any = None
+
+
+class ScopeLogs(Message):
+    log_records: tuple[LogRecord, ...] = ()
+    scope: Scope | None = None
+    schema_url: Any = None
+
+
+class ResourceLogs(Message):
+    scope_logs: tuple[ScopeLogs, ...] = ()
+    resource: Resource | None = None
+    schema_url: Any = None
+
+
 class Request(Message):
     resource_spans: tuple[ResourceSpans, ...] = ()
-    resource_logs: Any = None
+    resource_logs: tuple[ResourceLogs, ...] = ()
     resource_metrics: Any = None
     resource_profiles: Any = None
+
+
+def log_request(*records: LogRecord) -> Request:
+    return Request(resource_logs=(ResourceLogs((ScopeLogs(records),)),))
 
 
 def as_text(value: AnyValue, depth: int = 0) -> tuple[int, str]:

@@ -11,7 +11,6 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from traceeval.sources.files import otlp
 
 SPANS_AT_ONCE = 256
-OTHER_SIGNALS = {LogsData: otlp.Request(resource_logs=True), MetricsData: otlp.Request(resource_metrics=True)}
 
 
 def decode(data: bytes) -> Iterator[tuple[list[otlp.Request], int]]:
@@ -21,10 +20,13 @@ def decode(data: bytes) -> Iterator[tuple[list[otlp.Request], int]]:
     scopes = [(group.resource, scope) for group in groups for scope in group.scope_spans]
     # A message does not say which signal it holds, but only a span has a fixed64 in field 7.
     if not any(span.start_time_unix_nano for _, scope in scopes for span in scope.spans):
-        for signal, request in OTHER_SIGNALS.items():
-            if _is_wholly(signal, data):
-                yield [request], len(data)
-                return
+        if logs := _wholly(LogsData, data):
+            records = (r for group in logs.resource_logs for of in group.scope_logs for r in of.log_records)
+            yield [otlp.log_request(*map(_log_record, records))], len(data)
+            return
+        if _wholly(MetricsData, data):
+            yield [otlp.Request(resource_metrics=True)], len(data)
+            return
         if not any(scope.spans for _, scope in scopes):
             raise otlp.Unreadable(
                 "this is not OTLP protobuf, or is damaged or nested over 100 messages deep. Export it again"
@@ -45,12 +47,25 @@ def _parse(signal: Any, data: bytes) -> Any:
         return None
 
 
-def _is_wholly(signal: Any, data: bytes) -> bool:
+def _wholly(signal: Any, data: bytes) -> Any:
+    """The message, if it has only fields of this signal."""
     if (message := _parse(signal, data)) is None:
-        return False
+        return None
     size = message.ByteSize()
     message.DiscardUnknownFields()
-    return message.ByteSize() == size
+    return message if message.ByteSize() == size else None
+
+
+def _log_record(record: Any) -> otlp.LogRecord:
+    return otlp.LogRecord(
+        trace_id=record.trace_id.hex(),
+        span_id=record.span_id.hex(),
+        event_name=record.event_name,
+        time_unix_nano=record.time_unix_nano,
+        observed_time_unix_nano=record.observed_time_unix_nano,
+        body=_value(record.body),
+        attributes=_pairs(record.attributes),
+    )
 
 
 def _span(span: Any) -> otlp.Span:

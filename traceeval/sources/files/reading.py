@@ -5,12 +5,14 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from traceeval.common.progress import progress
 from traceeval.errors import TraceevalError
-from traceeval.sources.files import chunks, decoding
+from traceeval.sources.files import chunks, decoding, logs
 from traceeval.sources.files.chunks import Chunk
 from traceeval.sources.files.columns import SCHEMA, Content, to_table
 from traceeval.sources.files.flattening import Flat, flatten
@@ -29,27 +31,34 @@ CHANGED = "The trace files changed while they were being read. Run the step agai
 Place = tuple[int, int, int]
 
 
-class Reader:
-    """Reads some files, and counts what they hold besides spans."""
+class Found(msgspec.Struct):
+    """What some files hold besides spans."""
 
+    skipped: dict[str, int] = {}
+    without_spans: list[int] = []
+    has_log_records: bool = False
+
+
+class Reader:
     def __init__(self, files: list[Path], content: Content, only: Container[str] | None = None) -> None:
         self.files = files
         self.content = content
         self.only = only
         self.skipped: Counter[str] = Counter()
-        self.without_spans: list[int] = []
+        self.found = Found(skipped=self.skipped)
         self._foreign: dict[int, Place] = {}
 
     def everything(self) -> Iterator[pa.Table]:
         source = ((at, chunk) for at, file in enumerate(self.files) for chunk in chunks.read_chunks(file))
         with_spans: set[int] = set()
         for table in self._tables(progress(source, self.files[0].name, " chunks")):
+            self.found.has_log_records |= bool(pc.any(logs.is_record(table)).as_py())
             with_spans.update(table["ChunkFile"].unique().to_pylist())
             # A file of other JSON is left out, but among spans such a line may be a damaged one.
             for at in sorted(with_spans & self._foreign.keys()):
                 raise self._refusal([self._foreign[at]], refuse_foreign=True)
             yield table
-        self.without_spans = sorted(set(range(len(self.files))) - with_spans)
+        self.found.without_spans = sorted(set(range(len(self.files))) - with_spans)
 
     def at(self, places: Iterable[Place]) -> Iterator[pa.Table]:
         """The spans in these chunks, which must be in order."""

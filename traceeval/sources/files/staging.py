@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -25,10 +25,11 @@ from traceeval.common.progress import progress
 from traceeval.common.wording import listed
 from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
-from traceeval.sources.files import decoding
+from traceeval.sources import log_events
+from traceeval.sources.files import decoding, logs
 from traceeval.sources.files.columns import SCHEMA, Content
 from traceeval.sources.files.finding import in_order, left_out
-from traceeval.sources.files.reading import CHANGED, PLACE, STAGED_SCHEMA, Reader
+from traceeval.sources.files.reading import CHANGED, PLACE, STAGED_SCHEMA, Found, Reader
 
 LARGE_FILE_BYTES = 8 * 2**20  # staged alone
 PART_BYTES = 32 * 2**20  # of smaller files staged together, on average
@@ -51,11 +52,10 @@ class Staged(NamedTuple):
 
 
 class Receipt(msgspec.Struct):
-    """Kept beside a part: its own metadata when it was written, and what its files held besides spans."""
+    """Kept beside a part: its own metadata when it was written, and what its files held."""
 
     written: list[int]
-    skipped: dict[str, int]
-    without_spans: list[int]
+    found: Found
 
 
 class Part(NamedTuple):
@@ -63,7 +63,15 @@ class Part(NamedTuple):
 
     parquet: Path
     files: list[Path]
-    receipt: Receipt
+    found: Found
+
+
+class Plan(msgspec.Struct):
+    """Kept for a set of parts among which are log records."""
+
+    copies: dict[str, str]
+    """For each part with spans, the file that has them with their records."""
+    unmatched: int
 
 
 class TraceFiles:
@@ -73,21 +81,18 @@ class TraceFiles:
     def stage(self, keep: frozenset[str], blanks: frozenset[str]) -> Staged:
         """The files as Parquet, with values only for the keys in `keep`. Unchanged files are not read."""
         parts = self._parts(keep, blanks)
-        without_spans = [part.files[at] for part in parts for at in part.receipt.without_spans]
-        skipped = sum((Counter(part.receipt.skipped) for part in parts), Counter())
-        notes = [
-            f"OTLP {signal} messages left out: {skipped[signal]:,}."
-            for signal in decoding.SIGNALS.values()
-            if skipped[signal]
-        ]
-        if unknown := skipped[decoding.UNKNOWN_FIELD]:
-            notes.append(f"Fields left out because OTLP does not define them: {unknown:,}.")
-        if len(without_spans) == len(self.paths):
+        without_spans = [part.files[at] for part in parts for at in part.found.without_spans]
+        skipped = sum((Counter(part.found.skipped) for part in parts), Counter())
+        parquet = [part.parquet for part in parts if len(part.found.without_spans) < len(part.files)]
+        if any(part.found.has_log_records for part in parts):
+            with _using_cache():
+                parquet, unmatched = _with_log_events(parts)
+            skipped[logs.WITHOUT_SPAN] += unmatched
+        notes = [f"{what}: {count:,}." for what, count in sorted(skipped.items()) if count]
+        if not parquet:
             names = listed(self.paths, 5)
             raise TraceevalError(" ".join([f"No spans in {names}.", *notes, f"Give {decoding.FORMATS}."]))
-        parquet = [part.parquet for part in parts]
-        notes += left_out(without_spans, "no spans")
-        return Staged(parquet, notes)
+        return Staged(parquet, notes + left_out(without_spans, "no spans"))
 
     def read_traces(
         self, trace_ids: Collection[str], keep: frozenset[str], blanks: frozenset[str]
@@ -104,7 +109,7 @@ class TraceFiles:
             yield from _whole_traces((table.select(SCHEMA.names) for table in tables), expected)
 
     def _parts(self, keep: frozenset[str], blanks: frozenset[str]) -> list[Part]:
-        try:
+        with _using_cache():
             groups = _groups(self.paths)
             folder = HERE.cache / "files"
             folder.mkdir(exist_ok=True)
@@ -112,14 +117,21 @@ class TraceFiles:
             parts = []
             for group in progress(groups, "Reading trace files", "part"):
                 name = _digest([rules, [(str(file), metadata) for file, metadata in group]])
-                files = [file for file, _ in group]
-                parts.append(_part(folder / f"{name}.parquet", files, Content.of(keep, blanks, full=False)))
-        except OSError as error:
-            raise TraceevalError(
-                f"{error.filename or 'The cache'} cannot be used: {error.strerror or error}. "
-                "Check the path, its rights and the free space; TRACEEVAL_CACHE moves the cache."
-            ) from None
+                parquet, files = folder / f"{name}.parquet", [file for file, _ in group]
+                reader = Reader(files, Content.of(keep, blanks, full=False))
+                parts.append(Part(parquet, files, _kept(parquet, reader.everything(), reader.found)))
         return parts
+
+
+@contextmanager
+def _using_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TraceevalError(
+            f"{error.filename or 'The cache'} cannot be used: {error.strerror or error}. "
+            "Check the path, its rights and the free space; TRACEEVAL_CACHE moves the cache."
+        ) from None
 
 
 def _metadata(path: Path) -> list[int]:
@@ -133,7 +145,8 @@ def _digest(value: object) -> str:
 
 @cache
 def _reader_code() -> str:
-    return _digest([path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
+    paths = [*sorted(Path(__file__).parent.rglob("*.py")), Path(log_events.__file__)]
+    return _digest([path.read_text(encoding="utf-8") for path in paths])
 
 
 def _groups(paths: list[Path]) -> list[list[tuple[Path, list[int]]]]:
@@ -155,20 +168,54 @@ def _groups(paths: list[Path]) -> list[list[tuple[Path, list[int]]]]:
     return sorted(filter(None, large + small))
 
 
-def _part(parquet: Path, files: list[Path], content: Content) -> Part:
+def _kept(parquet: Path, tables: Iterator[pa.Table], found: Found) -> Found:
+    """Writes the tables unless the file is there. `found` is complete once they have been read."""
     receipt_path = parquet.with_suffix(".json")
     with FileLock(parquet.with_suffix(".lock")):
         with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             receipt = msgspec.json.decode(receipt_path.read_bytes(), type=Receipt)
             if receipt.written == _metadata(parquet):
                 os.utime(receipt_path)  # pruning goes by last use
-                return Part(parquet, files, receipt)
-        reader = Reader(files, content)
+                return receipt.found
         with disk.replacing(parquet) as partial:
-            _write(partial, reader.everything())
-        receipt = Receipt(_metadata(parquet), reader.skipped, reader.without_spans)
-        disk.write_text(receipt_path, msgspec.json.encode(receipt).decode())
-    return Part(parquet, files, receipt)
+            _write(partial, tables)
+        disk.write_text(receipt_path, msgspec.json.encode(Receipt(_metadata(parquet), found)).decode())
+    return found
+
+
+def _with_log_events(parts: list[Part]) -> tuple[list[Path], int]:
+    """Parquet with only spans, each with its log records as events; and how many records have no span."""
+    folder = parts[0].parquet.parent
+    records = logs.Records([part.parquet for part in parts if part.found.has_log_records])
+    plan_path = folder / f"{_digest([part.parquet.name for part in parts])}.json"
+    try:
+        plan = msgspec.json.decode(plan_path.read_bytes(), type=Plan)
+        os.utime(plan_path)
+    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+        plan = _plan(parts, records)
+        disk.write_text(plan_path, msgspec.json.encode(plan).decode())
+    for name, copy in plan.copies.items():
+        if copy != name:
+            _kept(folder / copy, map(records.added_to, logs.spans_in(folder / name)), Found())
+    return [folder / copy for copy in plan.copies.values()], plan.unmatched
+
+
+def _plan(parts: list[Part], records: logs.Records) -> Plan:
+    """A copy is named after its part and its records, so other files' changes leave it as it is."""
+    copies = {}
+    is_matched = np.zeros(len(records), bool)
+    for part in parts:
+        name = part.parquet.name
+        added = hashlib.sha256()
+        has_spans, differs = False, part.found.has_log_records
+        for spans in logs.spans_in(part.parquet, ["ScopeName", *logs.IDS]):
+            _, numbers = records.of(spans)
+            is_matched[numbers] = True
+            added.update(records.content_of(numbers))
+            has_spans, differs = has_spans or len(spans) > 0, differs or len(numbers) > 0
+        if has_spans:
+            copies[name] = f"{_digest([name, added.hexdigest()])}.parquet" if differs else name
+    return Plan(copies, int((~is_matched).sum()))
 
 
 def _write(path: Path, tables: Iterable[pa.Table]) -> None:

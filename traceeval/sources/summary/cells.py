@@ -14,7 +14,8 @@ from traceeval.common.wording import listed
 from traceeval.errors import TraceevalError
 from traceeval.schema.settings import SUMMARY_FIELDS, Settings
 from traceeval.schema.values import NO_WORDS, distinct_names, lowered, parse_amount, parse_flag
-from traceeval.sources.summary.tables import Table
+from traceeval.sources.batches import FIRST_YEAR, LAST_YEAR
+from traceeval.sources.summary.tables import Table, refuse_other_format
 
 # Besides a field's own name and its attribute keys, such as `app.scenario`. Case and punctuation are free.
 OTHER_NAMES = {
@@ -39,6 +40,7 @@ OTHER_NAMES = {
 NO_TEXT = ["", "\\N", "NULL", "null"]
 NO_VALUE = ["", "\\n", "null", "none", "nan", "nat", "na", "n/a", "#n/a", "<na>", "-"]
 _YEAR_FIRST = r"^\d{4}[-/.]\d\d?[-/.]\d\d?([ tT]|$)"
+_COMPACT = r"^([12]\d{3})(\d\d)(\d\d)T?(\d\d)(\d\d)"
 _MONTH_NAMED = r"^(\w{3},? )?\d\d?[ -][A-Za-z]{3,9}[ -]\d{4}\b"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _GROUPED = r"^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
@@ -89,6 +91,7 @@ class Cells:
 
     def require(self, field: str, what: str) -> None:
         if field not in self.columns:
+            refuse_other_format(self.table.name, self.table.columns)
             raise TraceevalError(
                 f"{self.table.name} has no column {what}. Name its columns under `summary` in traceeval.yml; "
                 f"it has {listed(self.table.columns, 40)}."
@@ -196,17 +199,26 @@ class Cells:
     def time(self, field: str) -> ir.TimestampValue:
         """UTC unless the cell has an offset. A number is seconds since 1970, or their 1000th parts."""
         if "DateTime" in self._type(field):
-            return ch.in_utc(self.rows[self.columns[field]])
-        text = self._value(field)
-        number = ch.parse_decimal(text.re_search(r"^\d{9,19}(\.\d+)?$").ifelse(text, None), 9)
-        scale = ibis.cases(*((number < 5 * 10 ** (18 - power), 10**power) for power in (9, 6, 3)), else_=1)
-        # The parser needs a padded date, and guesses at one that begins with the day or the month.
-        spelled = text.re_replace(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", r"\1-0\2-0\3")
-        spelled = spelled.re_replace(r"^(\d{4})-0?(\d\d)-0?(\d\d)", r"\1-\2-\3")
-        spelled = text.re_search(f"{_YEAR_FIRST}|{_MONTH_NAMED}").ifelse(spelled, "")
-        counted = ch.from_nanoseconds(ch.whole_or_null(ch.multiply(number, scale)))
-        time = ch.parse_timestamp(spelled).fill_null(counted)
-        self._checked(
-            field, time.isnull() & (text != ""), "Write times with the year first, as 2026-06-01 09:30:00."
-        )
+            time, is_unread = ch.in_utc(self.rows[self.columns[field]]), ibis.literal(False)
+        else:
+            time = _parsed_time(self._value(field))
+            is_unread = time.isnull() & self.is_given(field)
+        remedy = f"Write times from {FIRST_YEAR} to {LAST_YEAR} with the year first, as 2026-06-01 09:30:00."
+        self._checked(field, is_unread | ~time.year().between(FIRST_YEAR, LAST_YEAR), remedy)
         return time
+
+
+def _parsed_time(text: ir.StringValue) -> ir.TimestampValue:
+    # As a count from 1970, 20260601103000 would be a day in that year.
+    text = text.re_replace(_COMPACT + r"(\d\d)\.?(\d{3})Z?$", r"\1-\2-\3 \4:\5:\6.\7")
+    text = text.re_replace(_COMPACT + r"(\d\d)Z?$", r"\1-\2-\3 \4:\5:\6")
+    text = text.re_replace(_COMPACT + "Z?$", r"\1-\2-\3 \4:\5")
+    number = ch.parse_decimal(text.re_search(r"^\d{9,19}(\.\d+)?$").ifelse(text, None), 9)
+    scale = ibis.cases(*((number < 5 * 10 ** (18 - power), 10**power) for power in (9, 6, 3)), else_=1)
+    # The parser needs a padded date, and guesses at one that begins with the day or the month.
+    spelled = text.re_replace(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", r"\1-0\2-0\3")
+    spelled = spelled.re_replace(r"^(\d{4})-0?(\d\d)-0?(\d\d)", r"\1-\2-\3")
+    spelled = text.re_search(f"{_YEAR_FIRST}|{_MONTH_NAMED}").ifelse(spelled, "")
+    count = ch.whole_or_null(ch.multiply(number, scale))
+    # A count that ends before 1973 is more likely a far year in a larger unit.
+    return ch.parse_timestamp(spelled).fill_null(ch.from_nanoseconds((count >= 10**17).ifelse(count, None)))

@@ -21,7 +21,7 @@ from traceeval.sources.batches import IDS_PER_QUERY, SCAN, Batch, Scan, in_shard
 from traceeval.sources.census import Census, census_of
 from traceeval.sources.stored import Part, all_parts
 from traceeval.sources.summary.cells import NO_TEXT, Cells, find_column
-from traceeval.sources.summary.tables import Table
+from traceeval.sources.summary.tables import Table, refuse_other_format
 
 SUMMARY_FAULTS = ("unexplained_zero", "invalid_cost", "no_exchange_rate", "impossible_duration")
 PAYLOAD_FIELDS = ("input", "output")
@@ -176,6 +176,7 @@ class SummaryLayout(Layout):
             )
         )
         if conflicts := sum(hour["conflicts"] for hour in hours):
+            refuse_other_format(self.name, self.tables[0].table.columns)
             raise TraceevalError(
                 f"{self.name} has rows that disagree about {conflicts:,} of its traces, such as "
                 f"{min(hour['example'] for hour in hours if hour['conflicts'])}. Keep one row per trace id."

@@ -4,30 +4,33 @@ import csv
 import hashlib
 import os
 import re
-import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import IO, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceeval.clickhouse.embedded import local, path_pattern
+from traceeval.clickhouse.embedded import local, open_file, path_pattern
 from traceeval.clickhouse.engine import Engine
 from traceeval.clickhouse.sql import identifier, quote
 from traceeval.common import disk
 from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
+from traceeval.sources.files.downloads import others
 from traceeval.sources.stored import Part, StoredTable
 
 SEPARATORS = ",;\t|"
 TITLE_LINES = 50
 MAX_CELL_BYTES = 256 * 2**20
 BATCH_ROWS = 10_000
+
+Staging = Callable[[], IO[bytes]]
+"""Gives a new private file, which lasts while the source is open."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,21 @@ def file_part(path: Path) -> Part:
 
 def read_parquet(paths: Sequence[Path], columns: dict[str, str] | None = None) -> str:
     """SQL for exactly these files."""
-    structure = ", ".join(f"{identifier(name)} {dtype}" for name, dtype in (columns or {}).items())
-    return f"file({path_pattern(list(map(_plainly_named, paths)))}, Parquet, {quote(structure or 'auto')})"
+    return f"file({path_pattern(list(map(_plainly_named, paths)))}, Parquet, {_structure(columns or {})})"
+
+
+def read_staged(file: IO[bytes], columns: dict[str, str]) -> str:
+    return f"file({open_file(file)}, Parquet, {_structure(columns)})"
+
+
+def _structure(columns: dict[str, str]) -> str:
+    return quote(", ".join(f"{identifier(name)} {dtype}" for name, dtype in columns.items()) or "auto")
+
+
+def refuse_other_format(name: object, columns: Iterable[str]) -> None:
+    """For a table that failed as a summary: it may be another tool's spans."""
+    if problem := others.named_by_keys(columns):
+        raise TraceevalError(f"{name}: {problem}.")
 
 
 def _plainly_named(path: Path) -> Path:
@@ -92,7 +108,9 @@ def _plainly_named(path: Path) -> Path:
     return link
 
 
-def file_tables(paths: Sequence[Path], is_header: Callable[[list[str]], bool], staging: Path) -> list[Table]:
+def file_tables(
+    paths: Sequence[Path], is_header: Callable[[list[str]], bool], staging: Staging
+) -> list[Table]:
     """One table for the files of each shape. CSV is copied to Parquet in `staging` when it is first read."""
     groups: dict[object, list[Path]] = {}
     for path in paths:
@@ -149,13 +167,14 @@ def _header(path: Path, is_header: Callable[[list[str]], bool]) -> _Header:
             ]
             if len(names) > 1 and is_header(names):
                 return _Header(tuple(names), separator, number)
+    refuse_other_format(path, next(csv.reader(lines[:1]), []))
     raise TraceevalError(
         f"{path} has no header with a `trace_id` column. If the column has another name, give it under "
         "`summary` in traceeval.yml, as docs/sources.md shows."
     )
 
 
-def _csv_table(paths: list[Path], header: _Header, staging: Path) -> Table:
+def _csv_table(paths: list[Path], header: _Header, staging: Staging) -> Table:
     named = {name: at for at, name in enumerate(header.names) if name}
     if repeated := [name for name in named if header.names.count(name) > 1]:
         raise TraceevalError(f"{paths[0]} has two columns named `{repeated[0]}`. Remove or rename one.")
@@ -163,13 +182,13 @@ def _csv_table(paths: list[Path], header: _Header, staging: Path) -> Table:
 
     @cache
     def staged() -> str:
-        target = staging / f"{secrets.token_hex(6)}.parquet"
+        target = staging()
         rows = (row for path in paths for row in _rows(path, header))
         with pq.ParquetWriter(target, pa.schema(dict.fromkeys(named, pa.large_string()))) as writer:
             while batch := list(islice(rows, BATCH_ROWS)):
                 cells = list(zip(*batch, strict=False))
                 writer.write_table(pa.table([cells[at] for at in named.values()], schema=writer.schema))
-        return read_parquet([target], columns)
+        return read_staged(target, columns)
 
     return Table(
         _name(paths), local(), columns, staged, lambda: list(map(file_part, paths)), header.separator

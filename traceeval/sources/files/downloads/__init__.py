@@ -1,0 +1,1 @@
+"""What other tools write, as OTLP. Each module knows one tool's format."""
