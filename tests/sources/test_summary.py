@@ -167,7 +167,7 @@ KILLED_WHILE_OPEN = """
 import os, sys, traceeval as te
 from traceeval.sources.batches import Scan
 with te.connect("roots.csv").open() as layout:
-    assert layout.hours(Scan())
+    layout.left_out(Scan())  # which reads every row
     os.kill(os.getpid(), int(sys.argv[1]))
 """
 

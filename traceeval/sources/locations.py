@@ -22,8 +22,10 @@ from traceeval.sources import opik
 from traceeval.sources.base import Layout
 from traceeval.sources.files import find_files
 from traceeval.sources.files.downloads import phoenix
+from traceeval.sources.files.downloads.langfuse import IsLangfuse
 from traceeval.sources.files.layout import FileLayout
 from traceeval.sources.langfuse import tables as langfuse
+from traceeval.sources.langfuse.download import local_tables
 from traceeval.sources.otel import maps as otel
 from traceeval.sources.otel import signoz
 from traceeval.sources.otel.json_columns import OtelJsonLayout
@@ -57,9 +59,10 @@ class Location(ABC):
 class Files(Location):
     def __init__(self, source: str) -> None:
         self.name = source
-        pattern, marked, payloads = source.rpartition("?payloads=")
-        self._given = pattern if marked else source
-        self._payloads = _absolute(payloads) if marked else None
+        option = re.fullmatch(r"(.*)\?(payloads|score)=(.*)", source, re.DOTALL)
+        self._given = option[1] if option else source
+        self._options = {option[2]: option[3]} if option else {}
+        self._payloads = _absolute(self._options["payloads"]) if "payloads" in self._options else None
         self._pattern = _absolute(self._given)
         find_files(self._given)
 
@@ -81,19 +84,33 @@ class Files(Location):
             )
         ((kind, paths),) = kinds.items()
         with ExitStack() as cleanup:
+            staging = _staging(cleanup)
             if kind == SUMMARIES:
-                staging = _staging(cleanup)
+                _refuse_unused(self._options, "payloads")
                 tables = _file_tables(paths, settings.summary.columns, settings, staging)
                 layout: Layout = SummaryLayout(tables, _payloads(payloads, None, settings, staging), settings)
+            elif kind == SPAN_TABLES:
+                _refuse_unused(self._options)
+                layout = parquet_layout(paths, settings)
             else:
-                _refuse_unused({"payloads": self._payloads} if self._payloads else {})
-                layout = (
-                    parquet_layout(paths, settings)
-                    if kind == SPAN_TABLES
-                    else FileLayout(paths, settings, extra_keys)
-                )
+                layout = self._trace_files(paths, settings, extra_keys, staging)
             layout.notes += found.notes
             yield layout
+
+    def _trace_files(
+        self, paths: list[Path], settings: Settings, extra_keys: frozenset[str], staging: Staging
+    ) -> Layout:
+        """Only reading them tells whether they are Langfuse's, and the cache spares the others that."""
+        try:
+            layout: Layout = FileLayout(paths, settings, extra_keys)
+            _refuse_unused(self._options)
+        except IsLangfuse:
+            _refuse_unused(self._options, "score")
+            table, notes = local_tables(paths, staging)
+            tables, _ = langfuse.tables_beside(table)
+            layout = VersionedLayout(tables, settings, extra_keys, None, self._options.get("score"))
+            layout.notes += notes
+        return layout
 
 
 def _absolute(path: str) -> str:

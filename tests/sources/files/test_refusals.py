@@ -162,7 +162,6 @@ def test_a_changed_byte_never_loses_a_span_silently_or_crashes(original, data):
         assert "traces.json" in str(error)
 
 
-@pytest.mark.parametrize("name", ["decimal-ids.json", "langfuse-langgraph.json"])
-def test_real_files_that_are_not_otlp_are_refused_by_name(shared, name):
-    with pytest.raises(TraceevalError, match=rf"{name}, line \d+"):
-        stage(shared / "data" / "other" / name)
+def test_a_real_file_with_decimal_ids_is_refused_by_name(shared):
+    with pytest.raises(TraceevalError, match=r"decimal-ids.json, line \d+"):
+        stage(shared / "data/other/decimal-ids.json")

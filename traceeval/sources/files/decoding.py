@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw
 
 from traceeval.sources.files import chunks, logs, otlp
-from traceeval.sources.files.downloads import jaeger, mlflow, others, phoenix, plain, python_sdk
+from traceeval.sources.files.downloads import jaeger, langfuse, mlflow, others, phoenix, plain, python_sdk
 from traceeval.sources.files.otlp import Request, Unreadable
 
 # Decoded JSON takes several times its size, so a larger document is decoded piece by piece.
@@ -62,7 +62,7 @@ class TooLarge(Unreadable):
 
 def decode(data: Any, skipped: Counter[str]) -> Iterator[tuple[list[Request], int]]:
     """A chunk's requests, about a megabyte at a time, and their size. `skipped` counts all but spans."""
-    try:
+    with explained(data):
         for requests, size in _decode(chunks.unpacked(data), skipped):
             for request in requests:
                 if request.resource_logs:
@@ -72,6 +72,24 @@ def decode(data: Any, skipped: Counter[str]) -> Iterator[tuple[list[Request], in
                 if request.resource_profiles:
                     skipped["OTLP profile messages left out"] += 1
             yield requests, size
+
+
+def documents(data: Any) -> Iterator[Any]:
+    """A chunk's JSON values as plain objects, a large one in pieces."""
+    for value in json_values(data):
+        for piece, _ in split(value, PIECE_BYTES):
+            yield _untyped.decode(_within_limit(piece))
+
+
+def holds_telemetry(data: Any) -> bool:
+    return any(requests for requests, _ in decode(data, Counter()))
+
+
+@contextmanager
+def explained(data: Any) -> Iterator[None]:
+    """Turns the errors of decoding this chunk into words for its owner."""
+    try:
+        yield
     except msgspec.ValidationError as error:
         problem = re.sub(r"\[\d+\]|\$\.?", "", str(error))[:300]
         raise Unreadable(f"this is not valid trace data ({problem}). Correct it or export it again") from None
@@ -130,6 +148,8 @@ def _recognise(document: Any, skipped: Counter[str]) -> Iterator[Request]:
         yield mlflow.span_to_otlp(members, skipped)
     elif phoenix.is_row(members):
         yield phoenix.to_otlp(members, skipped)
+    elif langfuse.is_langfuse(members):
+        raise langfuse.IsLangfuse("Langfuse's JSON cannot be read together with other trace files.")
     elif isinstance(document, str) and document.startswith("{") and _is_json(document.encode()):
         yield from _recognise(_untyped.decode(document), skipped)  # `to_json` gives text, which was dumped
     elif len(inside := [members[name] for name in ENVELOPES if members.get(name)]) == 1 and (
