@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from dataclasses import asdict, replace
 from decimal import Decimal
 from pathlib import Path
@@ -66,6 +67,9 @@ DOWNLOADS = WITH_RESOURCES | {
     "mlflow-2": mlflow("2"),
     "mlflow-3": mlflow("3"),
     "mlflow-3.5": mlflow("3.5"),
+    "mlflow-quoted-times": mlflow(
+        "3", lambda traces: re.sub(rb'(?<=nano": )(\d+)', rb'"\1"', lines(*traces))
+    ),
     "mlflow-search": mlflow("3", lambda traces: lines({"traces": traces, "next_page_token": None})),
     "mlflow-artifacts": mlflow("3", lambda traces: gzip.compress(lines(*(each["data"] for each in traces)))),
     "phoenix": phoenix,

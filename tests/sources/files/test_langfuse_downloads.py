@@ -131,7 +131,7 @@ def test_scores_the_traces_own_input_and_the_fuller_of_two_copies():
     (trace,) = traces([span("t", 1)])
     score = {"timestamp": UPDATED, "source": "API", "dataType": "NUMERIC", "traceId": trace["id"]}
     scores = [score | {"id": name, "name": name, "value": value} for name, value in (("a", 0.5), ("b", 1))]
-    scores += [scores[0] | {"id": "of a session", "traceId": None}, "an id"]
+    scores += [scores[0] | {"id": "of a session", "traceId": None}, "an id", score | {"id": "c", "name": "c"}]
     fuller = trace["observations"][0] | {"output": {"cost": 0.1}}
     whole = {"trace": trace | {"input": '"Hi"', "scores": scores}, "observations": [fuller]}
     path = save(lines(whole, trace["observations"]))
@@ -141,6 +141,7 @@ def test_scores_the_traces_own_input_and_the_fuller_of_two_copies():
     assert notes(path) == [
         "Langfuse scores left out because they belong to no trace: 1.",
         "Langfuse scores left out because only their ids are in the files: 1.",
+        "Langfuse scores left out because they have no value: 1.",
     ]
     assert "?score= has no meaning" in refusal(f"{otlp.write('t.jsonl', [span('t', 1)])}?score=a")
 

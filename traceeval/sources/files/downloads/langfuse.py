@@ -100,7 +100,7 @@ def _kind(members: dict[str, Any]) -> type[Record] | None:
         keys >= {"traceid", "starttime"} and str(members.get("type")) in TYPES
     ):
         return Observation
-    if keys >= {"id", "datatype", "source"}:
+    if keys >= {"id", "timestamp", "datatype", "source"}:
         return Score
     return (
         Trace if keys >= {"id", "timestamp"} and keys & {"observations", "htmlpath", "bookmarked"} else None
@@ -147,7 +147,7 @@ class Download:
                 yield from self.rows(members[name], name)
 
     def _row(self, kind: type[Record], members: dict[str, Any], within: str) -> Iterator[tuple[str, Row]]:
-        record = msgspec.convert(members, kind)
+        record = msgspec.convert(members, kind, strict=False)
         row = {name: _stored(name, value) for name, value in msgspec.structs.asdict(record).items()}
         # Of two copies with one time, as from a list and from a trace's own page, the fuller is the newer.
         row["event_ts"] = (row["updated_at"] or 0) + 1000 * sum(map(bool, row.values()))
@@ -161,6 +161,8 @@ class Download:
             self.present.add(record.id)
             is_v4 = not members.keys().isdisjoint(("tracename", "isrootobservation"))
             yield "events_full" if is_v4 else "observations", _observation(row, "usagedetails" in members)
+        elif row["value"] is None and (not row["string_value"] or row["data_type"] == "NUMERIC"):
+            self.skipped["Langfuse scores left out because they have no value"] += 1
         else:
             yield "scores", row
 

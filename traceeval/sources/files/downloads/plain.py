@@ -32,7 +32,7 @@ def skip_field(value: Any, skipped: Counter[str]) -> None:
 
 def checked(members: Any, kind: type[Record], skipped: Counter[str]) -> Record:
     """An object as a record, with a count of the members that the record has no field for."""
-    record = msgspec.convert(members, kind)
+    record = msgspec.convert(members, kind, strict=False)
     for name in members.keys() - kind.__struct_encode_fields__:
         skip_field(members[name], skipped)
     return record
