@@ -67,6 +67,7 @@ class Node:
 
     def start(self, accounts, cluster=()):
         self.stop()
+        self.accounts = accounts
         accounts = {"default": Account()} | accounts
         users = {
             "profiles": {name: account.settings for name, account in accounts.items()},

@@ -48,7 +48,7 @@ class Database:
 
     def insert(self, table, rows):
         """Rows as dicts. Times are text, in UTC with a Z; a column left out takes its default."""
-        lines = "\n".join(json.dumps(row, default=str) for row in rows)
+        lines = " ".join(json.dumps(row, default=str) for row in rows)
         self.run(
             f"INSERT INTO {self.table(table)} SETTINGS date_time_input_format = 'best_effort', "
             f"optimize_on_insert = 0, insert_distributed_sync = 1 FORMAT JSONEachRow\n{lines}"
@@ -82,12 +82,14 @@ class RealDatabase(Database):
         self.node = _nodes()[0][number]
         self.address = self.node.address
         super().__init__()
+        if self.node.accounts != self.accounts:
+            self.load_accounts()
 
     def execute(self, sql, form=None):
         return self.node.run(sql, form)
 
     def load_accounts(self):
-        self.node.start(self.accounts, _nodes()[0])
+        self.node.start(dict(self.accounts), _nodes()[0])
 
     def spread(self, ddl, table, by="rand()"):
         """A Distributed table over both nodes. Returns the other node's database."""

@@ -134,7 +134,7 @@ def test_the_same_on_older_releases(expected, release, layout):
     check(older(release), expected, layout)
 
 
-@pytest.mark.parametrize("layout", ["map", "langfuse-3", "langfuse-4", "signoz", "opik", "summary-table"])
+@pytest.mark.parametrize("layout", ["map", "json", "langfuse-3", "signoz", "opik", "summary-table"])
 def test_the_same_under_an_old_profile(server, expected, layout):
     server.account(user="reader", compatibility="22.8")
     check(server, expected, layout)

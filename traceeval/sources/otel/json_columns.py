@@ -72,7 +72,12 @@ class OtelJsonLayout(OtelLayout):
         return f"mapFilter((key, value) -> value != '', CAST(map({entries}), 'Map(String, String)'))"
 
     def _text(self, column: str, key: str) -> str:
-        value = f"{column}.{identifier(key)}"
+        # Under an old profile, only a real column's paths can be named with a dot.
+        value = (
+            f"{column}.{identifier(key)}"
+            if column in PLACES.values()
+            else f"getSubcolumn({column}, {quote(key)})"
+        )
         absent = "''"
         if key in self.objects:
             absent = f"nullIf(toJSONString(getSubcolumn({column}, {quote('^' + identifier(key))})), '{{}}')"
