@@ -19,7 +19,7 @@ def snapshot(spans, config=None, prices=None, folder=Path()):
             files[name] = folder / name
             files[name].write_text(text)
     source = connect(otlp.write(folder / "spans.jsonl", spans), config=files.get("traceeval.yml"))
-    return source.snapshot(pricing=files.get("rates-v1.yml"))
+    return source.snapshot(pricing=files.get("rates-v1.yml", "none"))
 
 
 def by_id(snapshot):

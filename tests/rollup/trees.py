@@ -1,6 +1,7 @@
 """Seeded random traces, with everything in them that instrumentation gets wrong."""
 
 import random
+from dataclasses import replace
 from decimal import Decimal
 
 from tests import oracle
@@ -63,14 +64,58 @@ def trace(rng, trace_id):
                 resource=resource,
             )
         )
+    if rng.random() < 0.25:
+        spans += [told_again(rng, span, spans) for span in spans[1:] if rng.random() < 0.6]
+    if rng.random() < 0.1:
+        spans.append(agent_beside(rng, spans))
     spans = damaged(rng, spans) if rng.random() < 0.3 else spans
     # The rules do not say which of two accounts a third span with their response id belongs to.
     if len(set(oracle.claims(spans, oracle.BILLING_ID))) > 1:
         tree, owners = oracle.Tree(spans), {}
-        for span in spans:
+        for span in tree.call_like:
             if (owner := tree.billing_id(span)) and owners.setdefault(oracle.response(span), owner) != owner:
                 del span.attributes["gen_ai.response.id"]
     return spans
+
+
+def told_again(rng, span, spans):
+    """By another instrumentor, in any branch, with some of its attributes."""
+    said = {
+        key: value
+        for key, value in span.attributes.items()
+        if key != oracle.BILLING_ID and rng.random() < 0.85
+    }
+    return replace(
+        span,
+        span_id=f"{rng.getrandbits(64):016x}",
+        parent_id=rng.choice(spans).span_id,
+        start_ns=span.start_ns + rng.choice([0, MS]),
+        duration_ns=span.duration_ns - rng.choice([0, 2 * MS]),
+        attributes=said,
+        scope=rng.choice(["openai", "openai", "httpx"]),
+    )
+
+
+def agent_beside(rng, spans):
+    """With the totals of the root's chat calls, or the last one's response id."""
+    root = spans[0]
+    calls = [span for span in spans if span.parent_id == root.span_id and oracle.kind(span) == "chat"]
+    said = {
+        oracle.TOKENS[name]: sum(oracle.count(span, name) or 0 for span in calls) + rng.choice([0, 0, 0, 1])
+        for name in oracle.COMPARED
+    }
+    said |= {oracle.OPERATION: "invoke_agent"} | some(rng, {"gen_ai.response.id": (0.3, ["x"])})
+    span_id = f"{rng.getrandbits(64):016x}"
+    return Span(
+        root.trace_id,
+        span_id,
+        root.span_id,
+        "step",
+        root.start_ns - 250 * MS,
+        5000 * MS,
+        said,
+        resource=root.resource,
+    )
 
 
 def habits_of(rng):
@@ -115,6 +160,7 @@ def root_attributes(rng):
         "llm.observed_cost_usd": (0.1, AMOUNTS + BROKEN_AMOUNTS),
         "llm.retry_count": (0.1, [0, 3]),
         "app.queue_wait_ms": (0.1, [0, 40]),
+        "user.id": (0.2, ["z"]),
         "SampleRate": (0.05, [1, 20]),
         "input.value": (0.5, ["Where is my order?", ""]),
         **dict.fromkeys(oracle.ROOT_LABELS.values(), (0.2, ["one", "two"])),
@@ -127,10 +173,12 @@ def root_attributes(rng):
 
 def attributes(rng, habits):
     operation = rng.choice(
-        ["chat"] * 6 + ["embeddings", "invoke_agent", "execute_tool", "retrieval", "queue", None]
+        ["chat"] * 6
+        + ["embeddings", "invoke_agent", "execute_tool", "retrieval", "rerank", "guardrail", "queue", None]
     )
     found = ({oracle.OPERATION: operation} if operation else {}) | flags(rng)
-    if operation not in ("chat", "embeddings", "invoke_agent") and rng.random() < 0.85:
+    found |= some(rng, dict.fromkeys(oracle.LABELS.values(), (0.15, ["a", "b", "c"])))
+    if operation not in ("chat", "embeddings", "invoke_agent") and rng.random() < 0.7:
         return found
     found |= some(
         rng,
@@ -141,6 +189,7 @@ def attributes(rng, habits):
             "cost.amount": (habits["amounts"] + 0.1, AMOUNTS + BROKEN_AMOUNTS * (habits["broken"] > 0.5)),
             "cost.accounting_state": (habits["states"] / 2, oracle.STATES),
             "llm.attempt": (habits["attempts"] / 2, [1, 2, 3]),
+            oracle.FIRST_TOKEN: (0.4, [0, 100, 300]),
             "input.value": (0.1, ["Say hello"]),
         },
     )

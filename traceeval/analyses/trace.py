@@ -50,7 +50,7 @@ class Trace(Result):
         root = _find(population, trace_id)
         self.trace_id = root["trace_id"]
         found = next(traces_with_content(snapshot, [self.trace_id]), None)
-        calls = snapshot.call_rows
+        calls = snapshot.counted_calls
         calls = snapshot.engine.rows(
             calls.filter(
                 calls.trace_start_ns == root["trace_start_ns"], ch.is_in(calls.trace_key, [root["trace_key"]])

@@ -9,7 +9,7 @@ from traceeval.common.disk import typed_path
 from traceeval.common.window import Moment
 from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
-from traceeval.pricing import PriceTable, find_prices, missing_prices
+from traceeval.pricing import PriceTable, exploring_prices
 from traceeval.schema.settings import Settings, load_settings
 from traceeval.sources.locations import locate
 from traceeval.sources.source import TraceSource
@@ -36,19 +36,17 @@ class Source(TraceSource):
         Args:
             since: The window's start, in UTC unless it has an offset. By default the source's first day.
             until: Its end, which is left out. By default just past the source's last trace.
-            pricing: A pinned price table, by version or by path.
+            pricing: A price table, by version or by path, or "none". By default the one in
+                traceeval.yml, and else the rates of the installed genai-prices.
             contracts: The folder in which a version is sought.
 
         Examples:
             >>> str(te.connect("traces").snapshot("2026-06-01", "2026-06-02T12:00").window)
             '2026-06-01 to 2026-06-02T12:00:00Z'
         """
-        pricing = pricing or self.settings.pricing
-        if isinstance(pricing, str | Path):
-            version, pricing = pricing, find_prices(pricing, Path(contracts))
-            if pricing is None:
-                raise missing_prices(str(version), Path(contracts))
-        return Snapshot.take(self, since, until, pricing)
+        return Snapshot.take(
+            self, since, until, exploring_prices(pricing or self.settings.pricing, Path(contracts))
+        )
 
 
 def connect(

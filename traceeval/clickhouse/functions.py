@@ -8,7 +8,7 @@ Positions count from 1. A position or key that is not there gives the type's def
 
 import inspect
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import reduce
@@ -470,6 +470,16 @@ def above_running_min(numbers: ir.ArrayValue) -> ir.ArrayValue:
 def first_by(value: ir.Value, order: ir.Value, where: Any = None) -> Any:
     """The value that is not NULL in the row of the lowest order. `argmin` would keep a NULL."""
     return _aggregate("argMin", value, order, where=where, type=value.type())
+
+
+def first_text(text: ir.StringValue, order: Sequence[ir.IntegerValue]) -> ir.StringValue:
+    """The text that is filled in the row of the lowest order, and of several the lowest. Else it is empty."""
+    # Numbers as bytes that sort alike, in front of the text, are several times quicker than a tuple.
+    keys = [
+        reversed_bytes(_call("reinterpretAsFixedString", to_integer(key), type=dt.string)) for key in order
+    ]
+    least = _aggregate("min", _call("concat", *keys, text), where=filled(text), type=dt.string)
+    return _call("substring", least, 8 * len(keys) + 1)
 
 
 def covered_length(start: ir.IntegerValue, end: ir.IntegerValue, where: Any = None) -> ir.IntegerValue:

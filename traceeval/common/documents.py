@@ -139,10 +139,14 @@ def _refuse_alias_bomb(data: dict[str, Any], origin: str) -> None:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    return parse_yaml(read_document(path), str(path))
+
+
+def read_document(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise TraceevalError(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB. Is it the right file?")
-        return parse_yaml(path.read_bytes(), str(path))
+        return path.read_bytes()
     except OSError as error:
         raise TraceevalError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 

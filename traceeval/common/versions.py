@@ -5,13 +5,10 @@ covers what a file says, so a comment or a checkout with other line endings is n
 """
 
 import re
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
-
-from traceeval.common.disk import write_text
+from traceeval.common.disk import exclusively, replacing, write_text
 from traceeval.common.documents import content_sha256, parse_yaml, read_yaml, to_yaml
 from traceeval.errors import TraceevalError
 
@@ -54,24 +51,22 @@ def latest_version(root: Path, name: str, folder: str = "") -> int:
     return max((number or 0 for base, number in versions if base == name), default=0)
 
 
-def exclusively(root: Path) -> FileLock:
-    """Hold this from choosing a version number until it is published. It is re-entrant."""
-    name = f"traceeval-{content_sha256(str(root.resolve()))[:16]}.lock"
-    return FileLock(Path(tempfile.gettempdir()) / name, is_singleton=True)
-
-
-def publish(root: Path, relative: str, text: str) -> Path:
+def publish(root: Path, relative: str, content: bytes) -> Path:
     """Write a version and lock it. Publishing the same content again changes nothing."""
-    path = root / relative
-    digest = content_sha256(parse_yaml(text, str(path)))
     with exclusively(root):
-        locked = read_lock(root)
-        on_disk = _file_sha256(path) if path.exists() else digest
-        if {on_disk, locked.get(relative, digest)} != {digest}:
-            raise TraceevalError(f"{path} already exists with other content. Save this as a new version.")
-        if not path.exists():
-            write_text(path, text)
-        return lock(root, relative)
+        return _publish(root, relative, content)
+
+
+def _publish(root: Path, relative: str, content: bytes) -> Path:
+    path = root / relative
+    digest = content_sha256(parse_yaml(content, str(path)))
+    on_disk = _file_sha256(path) if path.exists() else digest
+    if {on_disk, read_lock(root).get(relative, digest)} != {digest}:
+        raise TraceevalError(f"{path} already exists with other content. Save this as a new version.")
+    if not path.exists():
+        with replacing(path) as partial:
+            partial.write_bytes(content)
+    return _lock(root, relative)
 
 
 def publish_next(
@@ -88,18 +83,21 @@ def publish_next(
         for number in range(latest, 0, -1):
             relative = Path(folder, f"{name}-v{number}.yml")
             if (root / relative).exists() and is_same(root / relative):
-                return lock(root, relative.as_posix()), False
+                return _lock(root, relative.as_posix()), False
         version = f"{name}-v{max(latest + 1, least)}"
-        return publish(root, Path(folder, f"{version}.yml").as_posix(), text(version)), True
+        return _publish(root, Path(folder, f"{version}.yml").as_posix(), text(version).encode()), True
 
 
 def lock(root: Path, relative: str) -> Path:
     """Publish a file that is already in place. A hash that the lock holds is never replaced."""
-    path = root / relative
     with exclusively(root):
-        entries = dict(sorted({relative: _file_sha256(path), **read_lock(root)}.items()))
-        write_text(root / LOCK_NAME, "# Hashes of published versions. Commit this file.\n" + to_yaml(entries))
-    return path
+        return _lock(root, relative)
+
+
+def _lock(root: Path, relative: str) -> Path:
+    entries = dict(sorted({relative: _file_sha256(root / relative), **read_lock(root)}.items()))
+    write_text(root / LOCK_NAME, "# Hashes of published versions. Commit this file.\n" + to_yaml(entries))
+    return root / relative
 
 
 def refuse_edited(path: Path, root: Path, digest: str | None = None) -> None:

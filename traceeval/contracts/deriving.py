@@ -229,7 +229,7 @@ def derive(
         "selected": counted["traces"],
         **({"weighted": True} if population.weighted else {}),
     }
-    return selection.contract.changed(evidence=summary | {"thresholds": evidence})
+    return selection.contract.changed(evidence=summary | {"thresholds": evidence}).priced_by(snapshot.prices)
 
 
 def _population_rules(

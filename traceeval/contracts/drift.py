@@ -11,7 +11,6 @@ from traceeval.common.window import Moment
 from traceeval.common.workspace import HERE
 from traceeval.contracts.evidence import before_thresholds, evidenced_thresholds, rule_of
 from traceeval.contracts.model import Contract, load_contract
-from traceeval.contracts.selection import prices_for
 from traceeval.contracts.shares import DayShare, daily_shares
 from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
@@ -60,7 +59,7 @@ def drift_in_source(
     """Drift under the contract's own price table, by default on the traffic after its window."""
 
     contract = load_contract(path)
-    prices = prices_for(contract, [path.parent, HERE.contracts])
+    prices = contract.prices(path.parent, HERE.contracts)
     start = since or (None if until else contract.window.until)
     return Drift(contract, SnapshotData.take(source, start, until, prices), tolerance)
 

@@ -3,6 +3,7 @@
 import difflib
 import json
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,7 @@ from traceeval.common.workspace import HERE
 from traceeval.contracts.sampling import Sampling
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.contracts.writing import compact_yaml
+from traceeval.pricing.table import MissingPrices, PriceTable, find_prices, installed
 from traceeval.schema.settings import Time
 
 SCHEMA_VERSION = "trace-eval-v2"
@@ -85,6 +87,7 @@ class Contract(Document):
     schema_version: Literal["trace-eval-v2"] = "trace-eval-v2"
     evidence: dict[str, Any] = Field(default={})
     """Written by `derive`: what each threshold rests on."""
+    _prices: PriceTable | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -155,7 +158,25 @@ class Contract(Document):
             >>> week.derive("eval-slow").changed(description="For labelling.").description
             'For labelling.'
         """
-        return documents.validate(Contract, self.model_dump(exclude_unset=True) | fields, self.selection_id)
+        copy = documents.validate(Contract, self.model_dump(exclude_unset=True) | fields, self.selection_id)
+        return copy.priced_by(self._prices)
+
+    def priced_by(self, prices: PriceTable | None) -> Self:
+        """Remembers the table that it names, so that saving can pin it."""
+        self._prices = prices if prices and prices.version == self.pricing_version else None
+        return self
+
+    def prices(self, *folders: Path) -> PriceTable | None:
+        """The price table that it names, from the first contracts folder that has it."""
+        if self.pricing_version is None or self._prices:
+            return self._prices
+        found = [table for folder in folders if (table := find_prices(self.pricing_version, folder))]
+        if not found and "estimated" in self.cost_states:
+            raise MissingPrices(self.pricing_version, folders[-1])
+        return min(found, key=lambda table: table is installed(), default=None)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Contract) and self.model_dump() == other.model_dump()
 
     def save(self, folder: str | Path = HERE.contracts) -> Path:
         """Publish it as the next version of its name, unless a version has the same meaning.
@@ -227,6 +248,9 @@ def save(contract: Contract, folder: Path) -> Saved:
     def text(version: str) -> str:
         return EDITOR_HINT + contract.changed(selection_id=version).to_yaml()
 
+    with suppress(MissingPrices):  # `check` reports that
+        if prices := contract.prices(folder):
+            prices.pin(folder)
     path, is_new = versions.publish_next(folder, "", name, is_same, text, least=asked or 1)
     if is_new and not (folder / SCHEMA_FILE).exists():
         write_text(folder / SCHEMA_FILE, json_schema())

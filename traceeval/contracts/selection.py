@@ -17,7 +17,6 @@ from traceeval.contracts.funnel import Funnel, Strata
 from traceeval.contracts.model import Contract
 from traceeval.contracts.sampling import EVERYTHING
 from traceeval.errors import TraceevalError
-from traceeval.pricing import PriceTable, find_prices, missing_prices
 from traceeval.schema.columns import ROOTS
 from traceeval.schema.mapping import OUTCOMES
 from traceeval.snapshots.data import SnapshotData
@@ -55,24 +54,9 @@ def steps(contract: Contract, rows: ir.Table) -> list[Step]:
     ]
 
 
-def prices_for(contract: Contract, folders: list[Path]) -> PriceTable | None:
-    """The price table that the contract names, from the first contracts folder that has it."""
-    if contract.pricing_version is None:
-        return None
-    for folder in folders:
-        if table := find_prices(contract.pricing_version, folder):
-            return table
-    if "estimated" in contract.cost_states:
-        raise missing_prices(contract.pricing_version, folders[-1])
-    return None
-
-
 def snapshot_for(contract: Contract, source: TraceSource, folders: list[Path]) -> SnapshotData:
     """The contract's window under its own price table, whatever traceeval.yml uses for exploring."""
-
-    return SnapshotData.take(
-        source, contract.window.since, contract.window.until, prices_for(contract, folders)
-    )
+    return SnapshotData.take(source, contract.window.since, contract.window.until, contract.prices(*folders))
 
 
 class Selection:
@@ -155,8 +139,7 @@ class Selection:
     def _sampled(self) -> tuple[pa.Table, Strata]:
         rows, contract, sampling = self.rows, self.contract, self.contract.sampling
         query = rows.select(
-            *ROOTS,
-            *self.snapshot.labels,
+            *dict.fromkeys([*ROOTS, *self.snapshot.labels]),
             cost_usd=metrics.cost_usd(rows, contract.cost_states),
             stratum=sampling.stratum(rows, contract.cost_states) if sampling else ibis.literal(EVERYTHING),
             _draw=ch.to_hex(ch.sha256(f"{sampling.seed}:" + rows.trace_id)) if sampling else ibis.literal(""),

@@ -1,7 +1,6 @@
 """From a contract and a source to the files of an export."""
 
 import platform
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -95,11 +94,8 @@ def write(plan: Plan, into: Path) -> Export:
         )
     (into / folder.CONTRACT).write_bytes(plan.recipe.text)
     if prices := plan.snapshot.prices:
-        name = Path(PRICING, f"{prices.version}.yml")
         (into / PRICING).mkdir()
-        shutil.copyfile(
-            next(each / name for each in plan.recipe.folders if (each / name).exists()), into / name
-        )
+        (into / PRICING / f"{prices.version}.yml").write_bytes(prices.content)
     pq.write_table(plan.registry, into / folder.REGISTRY, compression="zstd")
 
     fetch = Fetch(contract, plan.registry, plan.snapshot, plan.masker, plan.labels)

@@ -163,7 +163,7 @@ def _add_to_same(out: Path, made: Export, formats: list[Format], checksums: dict
     _refuse_other(
         out, {name: made.manifest.get(name) for name in (*DECISIVE, "payload_reasons", "records_sha256")}
     )
-    with staging.locked(out):
+    with disk.exclusively(out):
         if failures := verify(out).failures:
             raise TraceevalError(f"{out} holds this export, but altered. {failures[0]} Give another folder.")
         run = folder.read_json(out / folder.RUN)

@@ -79,7 +79,7 @@ class Fetch:
 
     def _calls(self) -> Callable[[str], list[dict[str, Any]]]:
         """From a trace id to its calls, in order of start."""
-        calls = public_calls(self.snapshot.with_trace_ids(self.snapshot.call_rows))
+        calls = public_calls(self.snapshot.with_trace_ids(self.snapshot.counted_calls))
         found = of_traces(calls.select("trace_id", "start_ns", *CALL), self.trace_ids)
         order = [(name, "ascending") for name in ("trace_id", "start_ns", "span_id")]
         return grouped_rows(found.sort_by(order), "trace_id")

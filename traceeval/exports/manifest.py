@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from traceeval.common.wording import listed
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection
+from traceeval.schema.columns import COUNTING_REVISION
 
 FORMAT_VERSION = 1
 # A rebuild that differs in one of these is another dataset.
@@ -104,6 +105,7 @@ def selection_fields(selection: Selection, strata: list[dict[str, Any]]) -> dict
         "format_version": FORMAT_VERSION,
         **contract_fields(contract),
         **registry_fields(selection.registry, bool(contract.sampling)),
+        "counting_revision": COUNTING_REVISION,
         "membership_label": "scenario",
         "span_margin": _duration(settings.span_margin),
         "mapping_sha256": settings.mapping_sha256,
@@ -148,7 +150,7 @@ def compare_manifests(recorded: dict[str, Any], fresh: dict[str, Any]) -> tuple[
     failures, differences = [], []
     for name in dict.fromkeys([*recorded, *fresh]):
         was, now = recorded.get(name), fresh.get(name)
-        if was == now:
+        if was == now or name == "counting_revision":
             continue
         if name in DECISIVE:
             failures.append(f"{DECISIVE[name]} differs ({name}).")
@@ -166,7 +168,22 @@ def compare_manifests(recorded: dict[str, Any], fresh: dict[str, Any]) -> tuple[
             differences.append(
                 f"{name} was {'none' if was is None else was} and is {'none' if now is None else now}."
             )
+    if causes := revision_changes(recorded, fresh) if failures or differences else []:
+        (failures or differences).insert(0, f"The likely cause: {'; '.join(causes)}. See the changelog.")
     return failures, differences
+
+
+def revision_changes(recorded: dict[str, Any], fresh: dict[str, Any]) -> list[str]:
+    """Release 0.1.0 wrote no revision of the counting rules."""
+    revisions = {
+        "counting": [each.get("counting_revision", 1) for each in (recorded, fresh)],
+        "masking": [each.get("masking_dependencies", {}).get("rules") for each in (recorded, fresh)],
+    }
+    return [
+        f"it was made under revision {was} of the {name} rules, and this is revision {now}"
+        for name, (was, now) in revisions.items()
+        if was != now
+    ]
 
 
 def by_stratum(lines: list[dict[str, Any]] | None) -> dict[str, str]:

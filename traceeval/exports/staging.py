@@ -1,7 +1,6 @@
 """A folder that appears whole or not at all, also when its writer is killed or has a rival."""
 
 import errno
-import fcntl
 import os
 import shutil
 import tempfile
@@ -9,33 +8,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from traceeval.common.disk import exclusively
+
 PREFIX = ".unfinished-export-"
-
-
-@contextmanager
-def locked(folder: Path, wait: bool = True) -> Iterator[None]:
-    """Locks the folder itself: no lock file is left, and a killed process lets go."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager
 def draft_in(parent: Path) -> Iterator[Path]:
     """An empty folder under `parent`, which is removed unless it is published."""
-    parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        with locked(parent):
+        with exclusively(parent):
             for leftover in parent.glob(f"{PREFIX}*"):
-                with suppress(OSError), locked(leftover, wait=False):
+                with suppress(OSError), exclusively(leftover, wait=False):
                     # Renamed first: a writer on a host that our locks do not reach then fails, and cannot
                     # publish what is half deleted.
                     shutil.rmtree(leftover.rename(leftover.with_name(f"{leftover.name}~")))
             shell = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
-            stack.enter_context(locked(shell))
+            stack.enter_context(exclusively(shell))
             stack.callback(shutil.rmtree, shell, ignore_errors=True)
         (shell / "draft").mkdir()
         yield shell / "draft"

@@ -25,6 +25,14 @@ SPELLINGS = {
     "together": ("together-ai", "together_ai", "togetherai"),
     "x-ai": ("x_ai", "xai"),
 }
+# Makers' own model names that the catalogue does not tell by the name alone.
+_OWN_NAMES = {
+    "openai": ("text-embedding-3-*", "text-embedding-ada-*", "chatgpt-*", "codex-*", "ft:gpt-*"),
+    "cohere": ("embed-v*", "rerank-v*"),
+    "perplexity": ("sonar*",),
+}
+# Other makers and gateways are called through these clients, whose name is then on the span.
+_CLIENTS = ("openai", "anthropic")
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(amazon|anthropic|cohere|meta|mistral)\.[a-z]")
 _GOOGLE_PATH = re.compile(r"^(.*publishers/[^/]+/)?models/")
 _COMPACT_DATE = re.compile(r"-(20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?=[-:]|$)")
@@ -57,7 +65,11 @@ class Matcher:
         provider, model = provider.strip().lower(), model.strip().lower()
         if not model:
             return []
-        readings = list(self._readings(self._provider_id(provider), model))
+        provider_id = self._provider_id(provider)
+        readings = list(self._readings(provider_id, model))
+        if provider_id in _CLIENTS and not any(self._listed(*reading) for reading in readings):
+            others = [*self._readings("", model), *([("openrouter", model)] if "/" in model else [])]
+            readings += [reading for reading in others if self._listed(*reading)]
         listed = None
         for seller, name in readings:
             if listed := self._listed(seller, name):
@@ -97,7 +109,11 @@ class Matcher:
             yield from ((routed, rest), (routed, model))
         else:
             yield from on_bedrock
-            makers = (maker.id for maker in self._providers.values() if matches(maker.model_match, model))
+            makers = (
+                maker.id
+                for maker in self._providers.values()
+                if matches((*maker.model_match, *_OWN_NAMES.get(maker.id, ())), model)
+            )
             maker = next(makers, "")
             yield (routed, rest) if routed and not maker else (maker, model)
 
@@ -111,13 +127,20 @@ class Matcher:
         ]
         names = dict.fromkeys([model, _COMPACT_DATE.sub(r"-\1-\2-\3", model)])
         found = (
+            # A reseller has the maker's standard rates, but not its discounts.
             listed
+            if seller.id == provider
+            else listed.model_copy(update={"prices": _standard(listed.prices)})
             for name in names
             for seller in sellers
             for listed in seller.models
             if matches(listed.match, name)
         )
         return next(found, None)
+
+
+def _standard(prices: Iterable[Price]) -> tuple[Price, ...]:
+    return tuple(price for price in prices if not price.when)
 
 
 def _plain_provider(spelling: str) -> str:

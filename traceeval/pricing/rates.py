@@ -7,19 +7,30 @@ from itertools import pairwise
 from typing import Any
 
 from traceeval.pricing.matching import Matcher
-from traceeval.pricing.schema import DAY_SECONDS, MAX_TOKENS, RATE_PLACES, ExchangeRate, Price, seconds_of_day
+from traceeval.pricing.schema import (
+    DAY_SECONDS,
+    MAX_TOKENS,
+    RATE_PLACES,
+    ExchangeRate,
+    Price,
+    TeamPrice,
+    seconds_of_day,
+)
+from traceeval.schema.columns import RARE_COUNTS
 
 _EXACT = Context(prec=76)
 _EPOCH = date(1970, 1, 1)
 _FIRST_DAY, _LAST_DAY = -(10**6), 10**6
+_STANDARD_TERMS = ("default", "auto", "standard", "standard_only", "on_demand", "none", "null")
 _RATE = f"decimal(38, {RATE_PLACES})"
 
 # Days count from 1970, and each range is half-open. Rates are in microdollars, and NULL where there is none.
 RATES = {
-    **dict.fromkeys(("provider", "model"), "!string"),
+    **dict.fromkeys(("provider", "model", "price_terms"), "!string"),
     **dict.fromkeys(("since_day", "until_day", "since_second", "until_second"), "!int64"),
     **dict.fromkeys(("since_tokens", "until_tokens"), "!int64"),
     **dict.fromkeys(("input", "cache_read", "cache_write", "output", "reasoning", "request"), _RATE),
+    **dict.fromkeys((f"{name}_rate" for name in RARE_COUNTS), _RATE),
 }
 EXCHANGE_RATES = {
     "currency": "!string",
@@ -29,13 +40,32 @@ EXCHANGE_RATES = {
 }
 
 
-def rate_rows(matcher: Matcher, pairs: Iterable[tuple[str, str]]) -> Iterator[dict[str, Any]]:
-    """For each provider and model as the spans spell them. At most one row fits any call."""
-    for provider, model in pairs:
-        for days, dated in _by_day(matcher.prices(provider, model)):
-            for seconds, price in _by_hours(dated):
-                for tokens, rates in _by_tier(price):
-                    yield {"provider": provider, "model": model} | days | seconds | tokens | _per_token(rates)
+def rate_rows(matcher: Matcher, kinds: Iterable[Mapping[str, str]]) -> Iterator[dict[str, Any]]:
+    """For each `provider`, `model` and `price_terms` as the spans spell them. At most one fits a call."""
+    for kind in kinds:
+        terms = _terms(kind["price_terms"])
+        prices = matcher.prices(kind["provider"], kind["model"])
+        for days, dated in _by_day([price for price in prices if price.when.items() <= terms.items()]):
+            for seconds, in_force in _by_hours(dated):
+                for tokens, rates in _by_tier(_applying(in_force, terms)):
+                    yield {**kind, **days, **seconds, **tokens, **_per_token(rates)}
+
+
+def _terms(text: str) -> dict[str, str]:
+    """Those that differ from the standard ones."""
+    terms = dict(term.partition("=")[::2] for term in text.split())
+    if terms.get("service_tier") == "batch":  # as Anthropic reports it
+        terms["processing"] = terms.pop("service_tier")
+    return {name: value for name, value in terms.items() if value not in _STANDARD_TERMS}
+
+
+def _applying(in_force: Sequence[Price], terms: Mapping[str, str]) -> list[Price]:
+    """The last standard price, then those for the terms. None unless each term has one."""
+    standard = [price for price in in_force if not price.when][-1:]
+    special = [price for price in in_force if price.when]
+    if standard and isinstance(standard[0], TeamPrice):  # the catalogue's discounts are off its own rates
+        special = [price for price in special if isinstance(price, TeamPrice)]
+    return standard + special if {name for price in special for name in price.when} == terms.keys() else []
 
 
 def exchange_rows(rates: Sequence[ExchangeRate]) -> Iterator[dict[str, Any]]:
@@ -62,8 +92,8 @@ def _by_day(entries: Sequence[Any]) -> Iterator[tuple[dict[str, int], list[Any]]
         )
 
 
-def _by_hours(prices: Sequence[Price]) -> Iterator[tuple[dict[str, int], Price]]:
-    """Each stretch of the day, with the last price that is in force."""
+def _by_hours(prices: Sequence[Price]) -> Iterator[tuple[dict[str, int], list[Price]]]:
+    """Each stretch of the day, with the prices that are in force."""
     hours = [seconds_of_day(price.hours) if price.hours else (0, DAY_SECONDS) for price in prices]
     for since, until in pairwise(sorted({0, DAY_SECONDS, *(edge for ends in hours for edge in ends)})):
         in_force = [
@@ -71,17 +101,17 @@ def _by_hours(prices: Sequence[Price]) -> Iterator[tuple[dict[str, int], Price]]
             for price, (start, end) in zip(prices, hours, strict=True)
             if start <= since < end or (end < start and not end <= since < start)
         ]
-        if in_force:
-            yield {"since_second": since, "until_second": until}, in_force[-1]
+        yield {"since_second": since, "until_second": until}, in_force
 
 
-def _by_tier(price: Price) -> Iterator[tuple[dict[str, int], dict[str, Decimal]]]:
-    """Each range of input sizes. Rates that a tier leaves out carry on."""
-    tiers = sorted(price.tiers, key=lambda tier: tier.above)
-    edges = [0, *(tier.above + 1 for tier in tiers), MAX_TOKENS + 1]
-    rates: dict[str, Decimal] = {}
-    for tier, (since, until) in zip([price, *tiers], pairwise(edges), strict=True):
-        rates = rates | tier.stated()
+def _by_tier(prices: Sequence[Price]) -> Iterator[tuple[dict[str, int], dict[str, Decimal]]]:
+    """Each range of input sizes. Rates that a tier or a later price leaves out carry on."""
+    edges = {0, MAX_TOKENS + 1, *(tier.above + 1 for price in prices for tier in price.tiers)}
+    for since, until in pairwise(sorted(edges)):
+        rates: dict[str, Decimal] = {}
+        for price in prices:
+            for each in (price, *sorted((t for t in price.tiers if t.above < since), key=lambda t: t.above)):
+                rates |= each.stated()
         if rates:
             yield {"since_tokens": since, "until_tokens": until}, rates
 
@@ -90,6 +120,7 @@ def _per_token(rates: Mapping[str, Decimal]) -> dict[str, Decimal | None]:
     # A model sold only by the request includes its tokens.
     included = Decimal(0) if rates.keys() == {"requests_kcount"} else None
     uncached, output = rates.get("input_mtok", included), rates.get("output_mtok", included)
+    searches = rates.get("web_searches_kcount")
     return {
         "input": uncached,
         "cache_read": rates.get("cache_read_mtok", uncached),
@@ -97,4 +128,7 @@ def _per_token(rates: Mapping[str, Decimal]) -> dict[str, Decimal | None]:
         "output": output,
         "reasoning": rates.get("output_reasoning_mtok", output),
         "request": rates.get("requests_kcount", Decimal(0)).scaleb(3, _EXACT),
+        **{f"{name}_rate": rates.get(name.replace("_tokens", "_mtok")) for name in RARE_COUNTS},
+        "input_image_tokens_rate": rates.get("input_image_mtok", uncached),
+        "web_searches_rate": searches and searches.scaleb(3, _EXACT),
     }

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from datetime import date, time
 from decimal import Decimal
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
@@ -56,7 +56,7 @@ Exchange = Annotated[Decimal, Field(ge=Decimal("1e-8"), le=10**8, decimal_places
 
 
 class Rates(Document):
-    """US dollars per million tokens, and per thousand requests."""
+    """US dollars per million tokens, and per thousand requests or searches."""
 
     input_mtok: Rate | None = None
     cache_read_mtok: Rate | None = None
@@ -64,6 +64,13 @@ class Rates(Document):
     output_mtok: Rate | None = None
     output_reasoning_mtok: Rate | None = None
     requests_kcount: Rate | None = None
+    cache_write_1h_mtok: Rate | None = None
+    input_audio_mtok: Rate | None = None
+    cache_audio_read_mtok: Rate | None = None
+    output_audio_mtok: Rate | None = None
+    input_image_mtok: Rate | None = None
+    output_image_mtok: Rate | None = None
+    web_searches_kcount: Rate | None = None
 
     def stated(self) -> dict[str, Decimal]:
         return {key: rate for key in Rates.model_fields if (rate := getattr(self, key)) is not None}
@@ -78,6 +85,8 @@ class Price(Rates):
     since: Day | None = None
     hours: Annotated[str, AfterValidator(_hours)] | None = None
     tiers: tuple[Tier, ...] = ()
+    when: dict[Literal["service_tier", "processing", "speed"], Name] = Field(default={})
+    """The terms that it is for, such as `service_tier: flex`. Its rates replace only those that it states."""
 
 
 class TeamPrice(Price):
@@ -96,6 +105,7 @@ class TeamPrice(Price):
     def subject(self) -> str:
         """What the entry prices. One for the same subject replaces it."""
         parts = {"": self.model, "at ": self.provider, "since ": self.since, "during ": self.hours}
+        parts |= {f"with {name} ": value for name, value in sorted(self.when.items())}
         return " ".join(f"{word}{value}" for word, value in parts.items() if value)
 
 

@@ -6,93 +6,80 @@ first made one row, and the two are then joined.
 
 import ibis
 import ibis.expr.types as ir
+from ibis import selectors
 
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.relations import looked_up, repeated_keys
 from traceeval.clickhouse.steps import Steps
-from traceeval.rollup.trees import along_callers
+from traceeval.rollup.twice import distinct_responses, told_once
 from traceeval.rollup.usage import PLACE
-from traceeval.schema.columns import KEPT_CALLS, TOKENS
-from traceeval.schema.values import FREE_STATES, first_filled, is_possible
+from traceeval.rollup.wrappers import counted_spans
+from traceeval.schema.columns import KEPT_CALLS, RARE_COUNTS, TOKENS
+from traceeval.schema.values import FREE_STATES, MODEL_KINDS, first_filled, is_possible, undated
 
-_MODEL_KINDS = ("model", "embedding")
 _OTHER_WORK = ("retrieval", "tool", "queue")
 _MANY = 2**32  # more spans than any call has
-_NAMES = ("provider", "model", "pricing_version")
+_NAMES = ("provider", "model", "pricing_version", "price_terms")
 
 
 def count_calls(steps: Steps, spans: ir.Table) -> ir.Table:
     """From call-like spans with their usage to calls. Those that need an estimate are `unknown` so far."""
-    spans = along_callers(steps, spans, ("billing_key",), ("spans", "with_tokens", "with_amount"))
-    spans = steps.run(innermost_count, spans)
-    if steps.count(spans, _covers):
-        spans = along_callers(steps, spans, above=("covers",))
-    sides = steps.run(grouped_into_calls, spans)
-    crowded = steps.run(repeated_keys, sides, "side_key")
-    if steps.count(crowded):
+    members = steps.run(without_wrappers, counted_spans(steps, spans))
+    if steps.count(shared := steps.run(repeated_keys, members, "response_key")):
+        members = steps.run(distinct_responses, members, shared)
+    sides = steps.run(grouped_into_calls, members)
+    if steps.count(crowded := steps.run(repeated_keys, sides, "side_key")):
         sides = steps.run(one_row_each, sides, steps.run(once_per_response, sides, crowded))
-    calls = steps.run(with_cost_states, steps.run(merged, sides))
+    calls = steps.run(with_cost_states, steps.run(merged, told_once(steps, sides)))
     return steps.run(with_retries, calls, steps.run(after_failures, calls))
 
 
-def innermost_count(spans: ir.Table) -> ir.Table:
-    """An account counts. Elsewhere tokens or a cost count only if no descendant has them too."""
-    is_account = spans.billing_key != 0
-    paid_below = spans.with_amount_below > 0
-    states_cost = spans.amount.notnull() | ch.is_in(spans.state, FREE_STATES)
-    counts_tokens = (spans.with_tokens > 0) & (is_account | (spans.with_tokens_below == 0))
-    counts_cost = states_cost & (is_account | ~paid_below)
-    account_key = is_account.ifelse(spans.billing_key, spans.billing_key_above)
-    # What only a parent has stands for its descendants too.
-    covers = (counts_tokens | counts_cost) & (account_key == 0) & ~paid_below & (spans.spans_below > 0)
-    # An answer replayed from an application's cache repeats the response id of the call that made it.
-    has_response = (spans.response_key != 0) & (spans.state != "cached")
-    return spans.mutate(
-        is_account=is_account,
-        account_key=account_key,
-        counts_tokens=counts_tokens,
-        counts_cost=counts_cost,
-        covers=covers.ifelse(1, 0),
-        covers_above=0,
-        response_key=has_response.ifelse(spans.response_key, spans.span_key),
-    )
+def without_wrappers(spans: ir.Table) -> ir.Table:
+    """Those that only repeat drop out."""
+    is_leaf = spans.spans_below == 0
+    rows = spans.filter((spans.account_key != 0) | is_leaf | spans.counts_tokens | spans.counts_cost)
+    is_covered = (rows.covers_above != 0) | ((rows.with_amount_below > 0) & ~rows.is_account)
+    rows = rows.mutate(has_leaf=rows.spans_below == 0, is_covered=is_covered)
+    return rows.drop(selectors.endswith(("_above", "_below")))
 
 
-def _covers(spans: ir.Table) -> ir.BooleanValue:
-    return spans.covers != 0
+def _counts(rows: ir.Table) -> list[str]:
+    return [*TOKENS, *(name for name in RARE_COUNTS if name in rows.columns)]
 
 
 def grouped_into_calls(spans: ir.Table) -> ir.Table:
-    """A call is an account with all inside it, or else one response. Wrappers that only repeat drop out."""
+    """A call is an account with all inside it, or else one response."""
     inside, outside = spans.filter(spans.account_key != 0), spans.filter(spans.account_key == 0)
     shared = inside.filter(inside.response_key.isin(outside.response_key))
     accounts = shared.group_by("response_key").aggregate(sharing_account=shared.account_key.min())
     rows = looked_up(spans, accounts, "response_key")
-    is_leaf = rows.spans_below == 0
     has_account = (rows.account_key != 0) | rows.sharing_account.notnull()
     call_key = (rows.account_key != 0).ifelse(
         rows.account_key, rows.sharing_account.fill_null(rows.response_key)
     )
-    return rows.filter((rows.account_key != 0) | is_leaf | rows.counts_tokens | rows.counts_cost).select(
+    return rows.select(
         *PLACE,
         *_NAMES,
         "depth",
         "is_top",
         "is_account",
         "response_key",
-        "counts_tokens",
         "counts_cost",
         "state",
         "states_amount",
         "cost_fault",
         "retry",
         "retries",
+        "has_leaf",
+        "is_covered",
+        "is_rest",
+        "is_aside",
+        "scope_key",
+        "first_token_ns",
         call_key=call_key,
         side_key=ch.hash64(call_key, rows.is_account),
         fills_in=has_account & ~rows.is_account,
-        has_leaf=is_leaf,
-        is_covered=(rows.covers_above != 0) | ((rows.with_amount_below > 0) & ~rows.is_account),
-        **{name: rows.counts_tokens.ifelse(rows[name], None) for name in TOKENS},
+        **{name: rows.counts_tokens.ifelse(rows[name], None) for name in _counts(rows)},
         amount=rows.counts_cost.ifelse(rows.amount, None),
         payer_span_id=rows.span_id,
     )
@@ -101,18 +88,17 @@ def grouped_into_calls(spans: ir.Table) -> ir.Table:
 def once_per_response(spans: ir.Table, crowded: ir.Table) -> ir.Table:
     """The spans of sides that have several, ranked: the outermost first, then the lowest id.
 
-    Of those with one response id that are no accounts, only the first counts.
+    Of those with one response id that are no accounts, only the first to state a thing counts.
     """
     rows = spans.filter(spans.side_key.isin(crowded.side_key))
     order = [rows.depth, rows.span_id, rows.span_key]
     so_far = ibis.cumulative_window(group_by=["side_key", "response_key"], order_by=order)
 
-    def once(name: str, counts: ir.BooleanValue) -> ir.Value:
-        return (rows.is_account | (counts.ifelse(1, 0).sum().over(so_far) == 1)).ifelse(rows[name], None)
+    def once(name: str) -> ir.Value:
+        return (rows.is_account | (rows[name].count().over(so_far) == 1)).ifelse(rows[name], None)
 
     return rows.mutate(
-        **{name: once(name, rows.counts_tokens) for name in TOKENS},
-        amount=once("amount", rows.counts_cost),
+        **{name: once(name) for name in (*_counts(rows), "amount")},
         rank=ibis.row_number().over(group_by="side_key", order_by=order),
     )
 
@@ -129,7 +115,7 @@ def one_row_each(spans: ir.Table, ranked: ir.Table) -> ir.Table:
         return where.ifelse(rank, None).min()
 
     # An agent span that repeats its last call's response id must not time that call.
-    may_time = rows.is_account | ch.is_in(rows.kind, _MODEL_KINDS)
+    may_time = rows.is_account | ch.is_in(rows.kind, MODEL_KINDS)
     is_after_claim = first_rank(ch.filled(rows.state)) > first_rank(claims)
     claimed = (first_rank(rows.amount.notnull()) == first_rank(claims)).ifelse(first("amount"), None)
     # A zero goes last, as a state may yet explain it.
@@ -138,9 +124,10 @@ def one_row_each(spans: ir.Table, ranked: ir.Table) -> ir.Table:
     sides = rows.group_by("side_key").aggregate(
         span_key=ch.first_by(rows.span_key, rank + may_time.ifelse(0, _MANY)),
         **{name: first(name, ch.filled(rows[name])) for name in _NAMES},
-        **{name: is_account.ifelse(first(name), rows[name].sum()) for name in TOKENS},
+        **{name: is_account.ifelse(first(name), rows[name].sum()) for name in _counts(rows)},
         **{name: rows[name].any() for name in ("has_leaf", "retry", "states_amount")},
         is_covered=first("is_covered"),
+        first_token_ns=first("first_token_ns"),
         retries=first("retries", rows.retries > 0),
         state=is_after_claim.ifelse("", first("state", ch.filled(rows.state))),
         amount=is_account.ifelse(claimed, rows.amount.sum()),
@@ -153,18 +140,10 @@ def one_row_each(spans: ir.Table, ranked: ir.Table) -> ir.Table:
 
 
 def merged(sides: ir.Table) -> ir.Table:
-    """One row for each call: the account's word stands, and the other spans fill in what it lacks."""
-    told = (
-        *_NAMES,
-        *TOKENS,
-        "state",
-        "amount",
-        "cost_fault",
-        "payer_span_id",
-        "has_leaf",
-        "retry",
-        "retries",
-    )
+    """One row for each call: the account's word stands, and the other side fills in what it lacks."""
+    numbers = (*_counts(sides), "first_token_ns")
+    money = ("state", "amount", "cost_fault", "payer_span_id")
+    told = (*_NAMES, *numbers, *money, "has_leaf", "is_covered", "retry", "retries")
     others = sides.filter(sides.fills_in).select("call_key", **{f"other_{name}": name for name in told})
     rows = looked_up(sides.filter(~sides.fills_in), others, "call_key")
 
@@ -173,15 +152,17 @@ def merged(sides: ir.Table) -> ir.Table:
 
     # An account that states an amount decides on the money, and the others only speak if it states none.
     is_claimed = rows.is_account & rows.states_amount
-    others_pay = ~is_claimed & other("has_leaf").notnull()
+    others_pay = rows.amount.isnull() & ~is_claimed & (rows.cost_fault == "") & other("has_leaf").notnull()
     return rows.select(
         *PLACE,
         "is_top",
-        "is_covered",
+        "is_rest",
+        "is_aside",
+        is_covered=rows.is_covered | (~rows.is_account & other("is_covered").fill_null(False)),
         has_billing_id="is_account",
         is_claimed=is_claimed,
         **{name: first_filled([rows[name], other(name).fill_null("")]) for name in _NAMES},
-        **{name: rows[name].fill_null(other(name)) for name in TOKENS},
+        **{name: rows[name].fill_null(other(name)) for name in numbers},
         **{name: rows[name] | other(name).fill_null(False) for name in ("has_leaf", "retry")},
         retries=(rows.retries > 0).ifelse(rows.retries, other("retries").fill_null(0)),
         declared=(others_pay & (rows.state == "")).ifelse(ch.not_null(other("state")), rows.state),
@@ -218,7 +199,7 @@ def with_cost_states(calls: ir.Table) -> ir.Table:
     is_other_work = ch.is_in(rows.kind, _OTHER_WORK) & rows.input_tokens.isnull()
     is_model_call = rows.has_billing_id | (rows.has_leaf & ~is_other_work)
     # A whole request is not a model's time.
-    is_model_time = ch.is_in(rows.kind, _MODEL_KINDS) | (
+    is_model_time = ch.is_in(rows.kind, MODEL_KINDS) | (
         ((rows.kind == "") | rows.has_billing_id) & ~rows.is_top
     )
     is_timed = is_model_call & is_model_time & is_possible(rows.duration_ns)
@@ -232,6 +213,8 @@ def with_cost_states(calls: ir.Table) -> ir.Table:
         "cost_fault": is_unknown.ifelse(rows.cost_fault, ""),
         "needs_price": is_unknown & (rows.declared != "unknown") & (rows.cost_fault == "") & is_whole,
         "is_model_call": is_model_call,
+        "may_answer": is_model_call & (rows.kind == "model") & ~rows.is_aside & ~rows.failed,
+        "out_of_reach": ibis.literal(False),
         "duration_ns": is_timed.ifelse(rows.duration_ns, None),
     }
     return rows.select(**{name: name for name in KEPT_CALLS if name in rows.columns} | changed)
@@ -248,14 +231,20 @@ def after_failures(calls: ir.Table) -> ir.Table:
     )
     rows = rows.filter(rows.duration_ns.notnull(), rows.start_ns >= rows.failed_at)
     are_named = ch.filled(rows.model) & ch.filled(rows.model_before)
-    return rows.select("span_key", switched=are_named & (_undated(rows.model) != _undated(rows.model_before)))
-
-
-def _undated(model: ir.StringValue) -> ir.StringValue:
-    """A failed call names the model that was asked for, and a good one often its dated release."""
-    return model.re_replace(r"^.*/|[-@](\d{4}-\d\d-\d\d|\d{3,8}|latest)$", "")
+    return rows.select("span_key", switched=are_named & (undated(rows.model) != undated(rows.model_before)))
 
 
 def with_retries(calls: ir.Table, followers: ir.Table) -> ir.Table:
     rows = looked_up(calls, followers, "span_key")
     return rows.mutate(retry=rows.retry | rows.switched.notnull(), fallback=rows.switched.fill_null(False))
+
+
+def not_yet_counted(strays: ir.Table, counted: ir.Table) -> ir.Table:
+    """Of the call-like spans that lie out of reach, those that do not repeat the id of one in reach."""
+    return strays.filter(
+        *((strays[key] == 0) | ~strays[key].isin(counted[key]) for key in ("billing_key", "response_key"))
+    )
+
+
+def with_strays(calls: ir.Table, strays: ir.Table) -> ir.Table:
+    return calls.union(strays.mutate(out_of_reach=True))

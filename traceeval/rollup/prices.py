@@ -12,6 +12,15 @@ from traceeval.pricing.rates import EXCHANGE_RATES, RATES, exchange_rows, rate_r
 from traceeval.pricing.schema import DAY_SECONDS, MAX_TOKENS
 from traceeval.rollup.usage import is_foreign
 
+_PART_OF = {
+    "input_audio_tokens": "input",
+    "input_image_tokens": "input",
+    "cache_write_1h_tokens": "cache_write",
+    "output_audio_tokens": "output",
+    "output_image_tokens": "output",
+}
+_SOLD_AS = ["provider", "model", "price_terms"]
+
 
 def in_dollars(steps: Steps, spans: ir.Table, prices: PriceTable) -> ir.Table:
     """Adds `dollars`, which is NULL for a currency with no rate on that day."""
@@ -33,8 +42,8 @@ def priced(steps: Steps, calls: ir.Table, prices: PriceTable | None) -> ir.Table
     """The calls with their estimates. Any that they had from another table are replaced."""
     if not steps.count(calls, needs_price):
         return calls
-    pairs = [(row["provider"], row["model"]) for row in steps.rows(_models, calls)] if prices else []
-    rates = steps.upload("rates", list(rate_rows(prices.matcher, pairs)) if prices else [], RATES)
+    rows = list(rate_rows(prices.matcher, steps.rows(_models, calls))) if prices else []
+    rates = steps.upload("rates", rows, RATES)
     return steps.run(_with_estimates, calls, rates)
 
 
@@ -43,7 +52,7 @@ def needs_price(calls: ir.Table) -> ir.BooleanValue:
 
 
 def _models(calls: ir.Table) -> ir.Table:
-    return calls.filter(calls.needs_price).select("provider", "model").distinct()
+    return calls.filter(calls.needs_price).select(_SOLD_AS).distinct()
 
 
 def _within(rows: ir.Table, unit: str, value: ir.IntegerValue) -> ir.BooleanValue:
@@ -51,11 +60,11 @@ def _within(rows: ir.Table, unit: str, value: ir.IntegerValue) -> ir.BooleanValu
 
 
 def _with_estimates(calls: ir.Table, rates: ir.Table) -> ir.Table:
-    rows = calls.filter(calls.needs_price).inner_join(rates, ["provider", "model"])
+    rows = calls.filter(calls.needs_price).inner_join(rates, _SOLD_AS)
     rows = rows.filter(
         _within(rows, "day", rows.start_ns // DAY_NS),
         _within(rows, "second", rows.start_ns // SECOND_NS % DAY_SECONDS),
-        _within(rows, "tokens", rows.input_tokens),
+        _within(rows, "tokens", rows.input_tokens.fill_null(0)),
     )
     rows = rows.mutate(**{f"{rate}_count": count for rate, count in _counts(rows).items()})
     calls = looked_up(calls, rows.select("span_key", estimate=_estimate(rows)), "span_key")
@@ -68,28 +77,48 @@ def _with_estimates(calls: ir.Table, rates: ir.Table) -> ir.Table:
 
 
 def _counts(rows: ir.Table) -> dict[str, ir.IntegerValue]:
-    """How many tokens each rate applies to."""
-    read, written, made, reasoning = (
-        rows[f"{name}_tokens"].fill_null(0) for name in ("cached_input", "cache_write", "output", "reasoning")
+    """How many tokens each rate applies to. NULL where the span does not tell."""
+    read, written, made = (
+        rows[f"{name}_tokens"].fill_null(0) for name in ("cached_input", "cache_write", "output")
     )
-    # Reasoning is split off only where it has a rate of its own, as its count may exceed the output's.
-    reasoning = (rows.reasoning != rows.output).ifelse(reasoning, rows.output.isnull().ifelse(reasoning, 0))
-    return {
-        "input": rows.input_tokens - read - written,
+
+    def split_off(name: str, rate: str, whole: str) -> ir.IntegerValue:
+        """Only where it has a rate of its own, as its count may overlap another."""
+        return (rows[rate] == rows[whole]).ifelse(0, rows[name].fill_null(0))
+
+    counts = {
+        # A call that is sold by the request needs no count.
+        "input": rows.input_tokens.fill_null((rows.input == 0).ifelse(0, None)) - read - written,
         "cache_read": read,
         "cache_write": written,
-        "output": made - reasoning,
-        "reasoning": reasoning,
+        "reasoning": split_off("reasoning_tokens", "reasoning", "output"),
     }
+    counts["output"] = made - counts["reasoning"]
+    for name, whole in _PART_OF.items():
+        if name in rows.columns:
+            counts[f"{name}_rate"] = split_off(name, f"{name}_rate", whole)
+            counts[whole] -= counts[f"{name}_rate"]
+    if "input_audio_tokens" in rows.columns:
+        stated = (
+            rows.cache_audio_read_tokens if "cache_audio_read_tokens" in rows.columns else ch.empty("int64")
+        )
+        audio = counts["input_audio_tokens_rate"]
+        # Cached audio is part of both, and has a rate of its own, so it must be stated.
+        cached = ((audio > 0) & (read > 0)).ifelse(stated, 0)
+        counts["cache_audio_read_tokens_rate"], counts["input_audio_tokens_rate"] = cached, audio - cached
+        counts["input"], counts["cache_read"] = counts["input"] + cached, read - cached
+    if "web_searches" in rows.columns:
+        counts["web_searches_rate"] = rows.web_searches.fill_null(0)
+    return counts
 
 
 def _estimate(rows: ir.Table) -> ir.DecimalValue:
     """NULL for tokens that have no rate, and for counts that cannot be."""
     microdollars = rows.request
-    for rate in _counts(rows):
-        count = rows[f"{rate}_count"]
-        possible = count.between(0, MAX_TOKENS).ifelse(count, None)
-        # A NULL still holds a number, which must not overflow the product.
-        charge = ch.multiply(rows[rate], possible.fill_null(0))
-        microdollars += ibis.cases((count == 0, 0), (possible.notnull(), charge))
+    for name in rows.columns:
+        if name.endswith("_count"):
+            count = rows[name].between(0, MAX_TOKENS).ifelse(rows[name], None)
+            # A NULL still holds a number, which must not overflow the product.
+            charge = ch.multiply(rows[name.removesuffix("_count")], count.fill_null(0))
+            microdollars += ibis.cases((count == 0, 0), (count.notnull(), charge))
     return ch.to_money(ch.multiply(microdollars, ch.sql("toDecimal32('0.000001', 6)", "decimal(9, 6)")))

@@ -1,16 +1,14 @@
-"""One row per trace: first what its spans say, then what its calls add."""
-
-from decimal import Decimal
+"""One row per trace, with what its spans say. `money` adds what its calls say."""
 
 import ibis
 import ibis.expr.types as ir
 
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.relations import looked_up
-from traceeval.schema.columns import COST_STATES, DETAILS, LATENCY, TOKENS, label_column
+from traceeval.schema.columns import DETAILS, LABELS, LATENCY, label_column
 from traceeval.schema.mapping import OUTCOMES, Mapping, builtin
+from traceeval.schema.scenarios import without_ids
 from traceeval.schema.values import (
-    FREE_STATES,
     distinct_names,
     first_filled,
     is_possible,
@@ -22,50 +20,64 @@ from traceeval.schema.values import (
     text_of,
     whole_ms,
 )
+from traceeval.sources.fields import label_columns
 from traceeval.tail_policy.weights import Samplers
 
 SUMMARY_ROOT_ID = "root"
 PART_LATENCIES = {"retrieval": "retrieval_latency_ms", "tool": "tool_latency_ms", "queue": "queue_wait_ms"}
-# A root total and its calls may differ by float noise, or by rounding to a hundredth of a cent.
-TOTAL_TOLERANCE = Decimal("0.0001")
 _NAMED_BY_ROOT = (
     "service",
     "app_version",
     "request_id",
-    "scenario",
     "route_class",
     "error_type",
     "quality_signal",
 )
-_COST_FAULTS = ("unexplained_zero", "invalid_cost", "no_exchange_rate")
 
 
-def span_totals(spans: ir.Table) -> ir.Table:
+def span_totals(spans: ir.Table, mapping: Mapping) -> ir.Table:
     """Sums over each trace's spans."""
     # A failed tool span directly around another is one failure, told twice.
     failed_tools = spans.filter(spans.tool_failed)
     is_innermost = spans.tool_failed & ~spans.span_key.isin(failed_tools.parent_key)
     timed = is_possible(spans.duration_ns)
+    # A label is the root's, else that of the outermost span that has one, then the earliest.
+    order = [(spans.span_key == spans.root_key).fill_null(False).ifelse(0, spans.depth + 1), spans.start_ns]
+    labels = {
+        name: ch.valid_utf8(ch.first_text(spans[name], order)).nullif("")
+        if name in label_columns(spans)
+        else ch.empty("string")
+        for name in (*LABELS, *map(label_column, mapping.labels))
+    }
     return spans.group_by("trace_key").aggregate(
+        **labels,
         span_count=spans.count(),
         failed_tool_calls=spans.count(where=is_innermost),
         call_has_input=(spans.has_input & spans.call_like).any(),
         parent_cycle=spans.in_cycle.any(),
         **{
-            column: _covered_ms(spans, timed & (spans.kind == kind))
-            for kind, column in PART_LATENCIES.items()
+            column: covered_ms(spans, timed & (spans.kind == kind)) for kind, column in PART_LATENCIES.items()
         },
     )
 
 
-def _covered_ms(rows: ir.Table, where: ir.BooleanValue) -> ir.IntegerValue:
+def covered_ms(rows: ir.Table, where: ir.BooleanValue) -> ir.IntegerValue:
     """Time that the rows cover, so that parallel ones are not added up. NULL when there are none."""
     length = ch.covered_length(rows.start_ns, rows.start_ns + ch.not_null(rows.duration_ns), where)
     return (rows.count(where=where) > 0).ifelse(whole_ms(length), None)
 
 
-def root_facts(roots: ir.Table, mapping: Mapping) -> ir.Table:
+def scenarios_by_name(roots: ir.Table, mapping: Mapping) -> ir.Table:
+    """The scenario that each name stands for, where a root states none. Each name is worked out once."""
+    names = (
+        roots.filter(text_of(roots, "scenario") == "", mapping.scenario_from_name).select("name").distinct()
+    )
+    return names.mutate(named_scenario=without_ids(ch.valid_utf8(names["name"])).nullif(""))
+
+
+def root_facts(roots: ir.Table, names: ir.Table, mapping: Mapping) -> ir.Table:
     """What each root span says of its trace."""
+    roots = looked_up(roots, names, "name")
 
     def label(name: str) -> ir.StringValue:
         return ch.valid_utf8(text_of(roots, name)).nullif("")
@@ -74,7 +86,8 @@ def root_facts(roots: ir.Table, mapping: Mapping) -> ir.Table:
     return roots.select(
         "trace_key",
         **{name: label(name) for name in _NAMED_BY_ROOT},
-        **{name: label(name) for name in map(label_column, mapping.labels)},
+        scenario=label("scenario").fill_null(roots.named_scenario),
+        scenario_is_name=label("scenario").isnull() & roots.named_scenario.notnull(),
         root_name=label("name"),
         root_span_id=label("span_id"),
         root_environment=label("environment"),
@@ -147,6 +160,7 @@ def from_spans(
         "sample_weight": ibis.coalesce(weight * stated_weight, weight, stated_weight),
         "stated_fallback": said("fallback"),
         "states_total": rows.states_total.fill_null(False),
+        "scenario_is_name": rows.scenario_is_name.fill_null(False),
         "sampled_away": rows.sampled_away.fill_null(False),
         "only_root_kept": only_root_kept,
         "no_root": rows.completed.isnull(),
@@ -162,92 +176,11 @@ def from_spans(
     return rows.mutate(**columns)
 
 
-def call_totals(calls: ir.Table) -> ir.Table:
-    """Sums over each trace's calls."""
-    timed = calls.duration_ns.notnull()
-    state_order = ch.lookup(calls.state, {state: place for place, state in enumerate(COST_STATES)}, 99)
-    return calls.group_by("trace_key").aggregate(
-        **{name: calls[name].sum() for name in TOKENS if name != "cache_write_tokens"},
-        models=calls.model.collect(),
-        pricing_versions=calls.pricing_version.collect(where=ch.filled(calls.pricing_version)),
-        made=calls.count(where=calls.is_model_call),
-        seen_retries=ibis.greatest(calls.retries, ch.to_integer(calls.retry)).sum(),
-        fell_back=calls.fallback.any(),
-        model_latency_ms=_covered_ms(calls, timed),
-        retry_latency_ms=_covered_ms(calls, timed & calls.retry),
-        max_model_call_ms=whole_ms(calls.duration_ns.max()),
-        first_state=state_order.min(),
-        calls_billed_usd=calls.cost_usd.sum(where=calls.billed),
-        calls_estimated_usd=calls.cost_usd.sum(where=~calls.billed),
-        retry_cost_usd=calls.cost_usd.sum(where=calls.retry),
-        retry_billed_usd=calls.cost_usd.sum(where=calls.retry & calls.billed),
-        no_billing_id=(
-            calls.is_model_call & ~calls.has_billing_id & ch.is_in(calls.state, COST_STATES[:3])
-        ).any(),
-        **{name: (calls.cost_fault == name).any() for name in _COST_FAULTS},
-    )
-
-
-def with_calls(traces: ir.Table, totals: ir.Table) -> ir.Table:
-    """The roots. `traces` may be roots already, whose columns from other calls are then replaced."""
-    stale = [name for name in totals.columns if name in traces.columns and name != "trace_key"]
-    rows = looked_up(traces.drop(*stale), totals, "trace_key")
-    made = ch.to_integer(rows.made.fill_null(0))
-    # With only a total on the root, the calls were sampled away, not absent.
-    is_uncounted = rows.only_root_kept | ((made == 0) & rows.states_total)
-    fell_back = rows.stated_fallback.fill_null(False) | rows.fell_back.fill_null(False)
-    rows = rows.mutate(
-        models=distinct_names(rows.models),
-        pricing_versions=distinct_names(rows.pricing_versions),
-        model_calls=is_uncounted.ifelse(None, made),
-        retry_count=rows.stated_retries.fill_null((made > 0).ifelse(rows.seen_retries, None)),
-        used_fallback=((made > 0) | rows.stated_fallback.notnull()).ifelse(fell_back, None),
-        no_billing_id=rows.no_billing_id.fill_null(False),
-        **{
-            name: rows.only_root_kept.ifelse(None, rows[name])
-            for name in ("model_latency_ms", "max_model_call_ms", "retry_latency_ms", "retry_cost_usd")
-        },
-    )
-    return _with_money(rows)
-
-
-def _with_money(rows: ir.Table) -> ir.Table:
-    """A trace has the first state that one of its calls has. A total on the root replaces both."""
-    rows = rows.mutate(
-        of_calls=ch.lookup(rows.first_state.fill_null(0), dict(enumerate(COST_STATES)), "unknown")
-    )
-    stated, stated_state = rows.stated_amount, rows.stated_cost_state
-    replaces = ((stated > 0) | ((stated == 0) & stated_state.notnull())).fill_null(False)
-    rows = rows.mutate(
-        replaces=replaces, cost_state=replaces.ifelse(stated_state.fill_null("billed"), rows.of_calls)
-    )
-
-    def part(of_calls: ir.DecimalValue, *states: str) -> ir.DecimalValue:
-        return ibis.cases((~rows.replaces, of_calls), (ch.is_in(rows.cost_state, states), rows.stated_amount))
-
-    rows = rows.mutate(
-        billed_cost_usd=part(rows.calls_billed_usd, "billed", *FREE_STATES),
-        estimated_cost_usd=part(rows.calls_estimated_usd, "estimated"),
-    )
-    known = known_sum(rows.billed_cost_usd, rows.estimated_cost_usd)
-    rows = rows.mutate(cost_usd=known, total_cost_usd=(rows.cost_state == "unknown").ifelse(None, known))
-    return rows.mutate(**{name: test.fill_null(False) for name, test in _money_faults(rows).items()})
-
-
-def _money_faults(rows: ir.Table) -> dict[str, ir.BooleanValue]:
-    gap = known_sum(rows.calls_billed_usd, rows.calls_estimated_usd) - rows.total_cost_usd
-    tolerance, stated = ch.money(TOTAL_TOLERANCE), rows.stated_amount
-    return {
-        "root_total_disagrees": (gap > tolerance) | ((-gap > tolerance) & (rows.of_calls != "unknown")),
-        "unexplained_zero": rows.unexplained_zero | ((stated == 0) & rows.stated_cost_state.isnull()),
-        "invalid_cost": rows.invalid_cost | (rows.states_total & stated.isnull()),
-        "no_exchange_rate": rows.no_exchange_rate,
-    }
-
-
-def from_summaries(summaries: ir.Table) -> ir.Table:
+def from_summaries(summaries: ir.Table, mapping: Mapping) -> ir.Table:
     """The roots of a table that has one row per trace. Its repeated rows are the same in every column."""
     rows = summaries.distinct()
+    is_named = rows.scenario.isnull() & mapping.scenario_from_name
+    named = without_ids(is_named.ifelse(rows.root_name, "").fill_null("")).nullif("")
     unknown = {name: ch.empty(dtype) for name, dtype in DETAILS.items() if name not in rows.columns}
     return rows.mutate(
         **unknown
@@ -255,6 +188,8 @@ def from_summaries(summaries: ir.Table) -> ir.Table:
             "trace_key": ch.hash64(rows.trace_id),
             "trace_start_ns": ch.not_null(ch.to_nanoseconds(rows.started_at)),
             "cost_usd": known_sum(rows.billed_cost_usd, rows.estimated_cost_usd),
+            "scenario": rows.scenario.fill_null(named),
+            "scenario_is_name": rows.scenario.isnull() & named.notnull(),
             "root_span_id": ibis.literal(SUMMARY_ROOT_ID),
         }
     )

@@ -6,12 +6,12 @@ import ibis.expr.types as ir
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.relations import first_of_each, looked_up
 from traceeval.clickhouse.steps import Steps
-from traceeval.rollup.usage import SPAN_FIELDS
+from traceeval.rollup.usage import USAGE_FIELDS
 from traceeval.schema.columns import KEPT_SPANS
 from traceeval.schema.spans import COPY_ORDER
-from traceeval.schema.values import is_possible, lowered, text_of
+from traceeval.schema.values import MODEL_KINDS, is_possible, lowered, text_of
 from traceeval.sources.batches import STARTS
-from traceeval.sources.fields import FLAGS
+from traceeval.sources.fields import FLAGS, label_columns
 from traceeval.tail_policy.weights import MARK
 
 _CARRIED = (
@@ -24,6 +24,7 @@ _CARRIED = (
     "name",
     "service",
     "kind",
+    "role",
     "start_ns",
     "duration_ns",
     "failed",
@@ -47,7 +48,7 @@ def identified(deliveries: ir.Table) -> ir.Table:
 
 
 def _is_call_like(rows: ir.Table) -> ir.BooleanValue:
-    """A model call, or any span with something to say about usage or cost."""
+    """A model call, a model's rerank, or any span with something to say about usage or cost."""
     says = [
         ch.filled(rows[name]) for name in ("cost", "input_tokens", "output_tokens") if name in rows.columns
     ]
@@ -55,7 +56,8 @@ def _is_call_like(rows: ir.Table) -> ir.BooleanValue:
         says.append(rows.billing_key != 0)
     # A root's trace total may come with a state, which does not make the root a call.
     has_state = ch.filled(text_of(rows, "cost_state")) & ~ch.filled(text_of(rows, "trace_cost"))
-    return ch.any_of([ch.is_in(rows.kind, ["model", "embedding"]), has_state, *says])
+    is_rerank = (rows.role == "rerank") & ch.filled(text_of(rows, "model"))
+    return ch.any_of([ch.is_in(rows.kind, MODEL_KINDS), is_rerank, has_state, *says])
 
 
 def distinct_spans(steps: Steps, deliveries: ir.Table) -> ir.Table:
@@ -129,20 +131,27 @@ def trace_bounds(deliveries: ir.Table, roots: ir.Table, margin_ns: int) -> ir.Ta
     )
 
 
-def spans_in_reach(spans: ir.Table, traces: ir.Table) -> ir.Table:
-    """The spans that count, of the traces that start in this batch. Only the root needs the other fields."""
+def has_spans_out_of_reach(traces: ir.Table) -> ir.BooleanValue:
+    beyond = (traces.first_ns < traces.reach_since) | (traces.last_ns > traces.reach_until)
+    return STARTS.holds(traces.trace_start_ns) & beyond
+
+
+def spans_in_reach(spans: ir.Table, traces: ir.Table, inside: bool = True) -> ir.Table:
+    """The spans that count, or else the others, of the traces that start in this batch."""
     own = traces.filter(STARTS.holds(traces.trace_start_ns))
     own = own.select(
         "trace_key", "trace_start_ns", "reach_since", "reach_until", "root_key", "root_is_call_like"
     )
     rows = looked_up(spans, own, "trace_key")
-    rows = rows.filter(rows.start_ns.between(rows.reach_since, rows.reach_until))
+    in_reach = rows.start_ns.between(rows.reach_since, rows.reach_until)
+    rows = rows.filter(in_reach if inside else ~in_reach)
     is_tool = rows.kind == "tool"
     says_failed = ch.is_in(lowered(text_of(rows, "tool_failed")), ["true", "1", "error"])
     tool = text_of(rows, "tool")
     return rows.select(
         *_CARRIED,
-        *(name for name in SPAN_FIELDS if name in rows.columns),
+        *(name for name in USAGE_FIELDS if name in rows.columns),
+        *label_columns(rows),
         parent_span_id=rows.parent_id,
         trace_start_ns=ch.not_null(rows.trace_start_ns),
         tool=ibis.cases((~is_tool, ""), (ch.filled(tool), tool), else_=rows["name"]),

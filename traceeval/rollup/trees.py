@@ -14,14 +14,17 @@ from traceeval.clickhouse.steps import Step, Steps
 
 
 def with_ancestry(steps: Steps, spans: ir.Table) -> ir.Table:
-    """Adds `depth`, and `caller_key` of the nearest call-like ancestor. A parent cycle is cut."""
+    """Adds `depth`, and `wrapper_key` of the nearest call-like ancestor. A parent cycle is cut.
+
+    `is_aside` says that a tool, a retrieval or a guardrail lies on the way up to that ancestor.
+    """
     walked = _walk(steps, steps.run(_at_parents, spans), _next_ancestors)
     if not steps.count(walked, _is_linked):
         return walked
     return _walk(steps, steps.run(_without_cycles, steps.run(_at_parents, spans), walked), _next_ancestors)
 
 
-def along_callers(
+def along_wrappers(
     steps: Steps, calls: ir.Table, above: tuple[str, ...] = (), below: tuple[str, ...] = ()
 ) -> ir.Table:
     """What call-like spans learn from one another.
@@ -29,7 +32,7 @@ def along_callers(
     `<column>_above` is the value of the nearest ancestor in which it is not 0, and `<column>_below` the sum
     over all descendants.
     """
-    return _walk(steps, steps.run(_at_callers, calls, above, below), _next_callers, above, below)
+    return _walk(steps, steps.run(_at_wrappers, calls, above, below), _next_wrappers, above, below)
 
 
 def _walk(steps: Steps, rows: ir.Table, next_round: Step, *more: Hashable) -> ir.Table:
@@ -59,7 +62,8 @@ def _at_parents(spans: ir.Table) -> ir.Table:
     return spans.mutate(
         up=under_root.ifelse(0, spans.parent_key),
         depth=under_root.ifelse(ch.unsigned(1), 0),
-        caller_key=(under_root & spans.root_is_call_like).fill_null(False).ifelse(spans.parent_key, 0),
+        wrapper_key=(under_root & spans.root_is_call_like).fill_null(False).ifelse(spans.parent_key, 0),
+        is_aside=False,
         in_cycle=False,
     )
 
@@ -71,22 +75,27 @@ def _without_cycles(spans: ir.Table, walked: ir.Table) -> ir.Table:
 
 
 def _next_ancestors(spans: ir.Table) -> ir.Table:
+    leads_aside = ch.is_in(spans.kind, ["tool", "retrieval"]) | (spans.role == "guardrail") | spans.is_aside
     rows = _with_ancestor(
-        spans, climbed=spans.depth + 1, found=spans.call_like.ifelse(spans.span_key, spans.caller_key)
+        spans,
+        climbed=spans.depth + 1,
+        found=spans.call_like.ifelse(spans.span_key, spans.wrapper_key),
+        found_aside=leads_aside & ~spans.call_like,
     )
     return rows.mutate(
         up=rows.next_up.fill_null(0),
         depth=rows.depth + rows.climbed.fill_null(0),
-        caller_key=_nonzero(rows.caller_key, rows.found),
+        wrapper_key=_nonzero(rows.wrapper_key, rows.found),
+        is_aside=rows.is_aside | ((rows.wrapper_key == 0) & rows.found_aside.fill_null(False)),
     ).select(spans.columns)
 
 
-def _at_callers(calls: ir.Table, above: tuple[str, ...], below: tuple[str, ...]) -> ir.Table:
+def _at_wrappers(calls: ir.Table, above: tuple[str, ...], below: tuple[str, ...]) -> ir.Table:
     found = {f"{name}_above": calls[name] * 0 for name in above}
-    return calls.mutate(up=calls.caller_key, **found, **{f"{name}_below": calls[name] * 0 for name in below})
+    return calls.mutate(up=calls.wrapper_key, **found, **{f"{name}_below": calls[name] * 0 for name in below})
 
 
-def _next_callers(calls: ir.Table, above: tuple[str, ...], below: tuple[str, ...]) -> ir.Table:
+def _next_wrappers(calls: ir.Table, above: tuple[str, ...], below: tuple[str, ...]) -> ir.Table:
     rows = _with_ancestor(
         calls, **{f"{name}_found": _nonzero(calls[name], calls[f"{name}_above"]) for name in above}
     )

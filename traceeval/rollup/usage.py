@@ -4,17 +4,20 @@ import ibis
 import ibis.expr.types as ir
 
 from traceeval.clickhouse import functions as ch
-from traceeval.schema.values import parse_amount, parse_cost_state, parse_count, text_of
+from traceeval.common.window import MILLISECOND_NS, SECOND_NS
+from traceeval.schema.columns import PRICE_TERMS, RARE_COUNTS
+from traceeval.schema.values import lowered, parse_amount, parse_cost_state, parse_count, text_of
 from traceeval.sources.fields import CALL_FIELDS
 
 # The columns of a delivery that are read here.
-SPAN_FIELDS = (
+USAGE_FIELDS = (
     *CALL_FIELDS,
     "own_retry_count",
     "billing_key",
     "response_key",
     "cache_hit",
     "cached_beside_input",
+    "scope_key",
 )
 # Where and when a span is, which a call takes from one of its spans.
 PLACE = (
@@ -46,13 +49,19 @@ def call_spans(spans: ir.Table) -> ir.Table:
     currency = ch.trim_spaces(text_of(rows, "currency")).upper()
     return rows.select(
         *PLACE,
-        "caller_key",
+        "wrapper_key",
         "depth",
+        "role",
+        "is_aside",
+        "scope_key",
         is_top=rows.parent_key == 0,
         billing_key=key("billing_key"),
         response_key=key("response_key"),
         **{name: text_of(rows, name) for name in ("provider", "model", "pricing_version")},
         **{name: parse_count(text_of(rows, f"{name}_tokens")) for name in _COUNTS},
+        **{name: parse_count(rows[name]) for name in RARE_COUNTS if name in rows.columns},
+        price_terms=_price_terms(rows),
+        first_token_ns=_first_token_ns(rows),
         cached_beside_input=column("cached_beside_input", ibis.literal(False)),
         state=((state == "") & was_cached).ifelse("cached", state),
         states_amount=ch.filled(cost),
@@ -64,6 +73,33 @@ def call_spans(spans: ir.Table) -> ir.Table:
 
 
 _COUNTS = ("input", "cache_read", "cache_write", "output", "reasoning", "total")
+
+
+def _price_terms(rows: ir.Table) -> ir.StringValue:
+    """What the call was bought as, such as `service_tier=flex `."""
+    terms = (
+        ch.filled(rows[name]).ifelse(f"{name}=" + lowered(rows[name]) + " ", "")
+        for name in PRICE_TERMS
+        if name in rows.columns
+    )
+    return ibis.literal("").concat("", *terms)
+
+
+def _first_token_ns(rows: ir.Table) -> ir.IntegerValue:
+    """A time, whether the span gives one or a delay. NULL if it lies outside the span."""
+    times = [
+        rows.start_ns + ch.whole_or_null(ch.parse_float(rows[name]) * unit + 0.5)
+        for name, unit in (("first_token_ms", MILLISECOND_NS), ("first_token_s", SECOND_NS))
+        if name in rows.columns
+    ]
+    if "first_token_at" in rows.columns:
+        text = rows.first_token_at.replace('"', "")
+        times.append(ch.parse_integer(text).fill_null(ch.to_nanoseconds(ch.parse_timestamp(text))))
+    # A store may keep a span's times to the millisecond only.
+    end = rows.start_ns + rows.duration_ns + MILLISECOND_NS
+    return ibis.coalesce(
+        *(time.between(rows.start_ns, end).ifelse(time, None) for time in times), ch.empty("int64")
+    )
 
 
 def is_foreign(spans: ir.Table) -> ir.BooleanValue:
@@ -102,10 +138,14 @@ def _tokens(spans: ir.Table) -> dict[str, ir.IntegerValue]:
     both_beside = unexplained == cached + reasoning
     cached_beside = spans.cached_beside_input | (cached > used) | (unexplained == cached) | both_beside
     reasoning_beside = (reasoning > made) | (unexplained == reasoning) | both_beside
+    # These models' thinking is billed as output, and some instrumentors have it in the total alone.
+    thinks = ch.lower_ascii(spans.model).re_search("gemini|grok") & spans.reasoning.isnull()
+    thought = (thinks & (unexplained > 0) & ~cached_beside).ifelse(unexplained, None)
+    stated = (spans.kind == "embedding").ifelse(spans.input.fill_null(spans.total), spans.input)
     return {
-        "input_tokens": spans.input + cached_beside.ifelse(cached, 0),
+        "input_tokens": stated + cached_beside.ifelse(cached, 0),
         "cached_input_tokens": spans.cache_read,
         "cache_write_tokens": spans.cache_write,
-        "output_tokens": spans.output + reasoning_beside.ifelse(reasoning, 0),
-        "reasoning_tokens": spans.reasoning,
+        "output_tokens": spans.output + reasoning_beside.ifelse(reasoning, 0) + thought.fill_null(0),
+        "reasoning_tokens": spans.reasoning.fill_null(spans.output.notnull().ifelse(thought, None)),
     }

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+# Raise it with any change to the rules that can change a trace's row. Manifests record it.
+COUNTING_REVISION = 2
 MONEY = "decimal(38, 12)"
 COST_STATES = ("unknown", "estimated", "billed", "cached", "local")  # a trace takes the first that a call has
 LATENCY = "end_to_end_latency_ms"
@@ -49,7 +51,15 @@ ROOTS = {
     "deleted_user_data": "boolean",
     "root_input_available": "boolean",
     "sample_weight": "float64",
+    "user_id": "string",
+    "session_id": "string",
+    "prompt_version": "string",
+    "time_to_first_token_ms": "int64",
 }
+# Like a team's labels, these come from any span.
+LABELS = ("user_id", "session_id", "prompt_version")
+# A team's label of the same name takes the place of one of these.
+REPLACEABLE = (*LABELS, "time_to_first_token_ms")
 
 # One row per distinct span.
 SPANS = (
@@ -61,7 +71,7 @@ SPANS = (
 CALLS = (
     "trace_id", "span_id", "started_at", "provider", "model", "state", "cost_usd", "billed",
     "input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens",
-    "duration_ms", "failed", "retry", "is_model_call",
+    "duration_ms", "time_to_first_token_ms", "failed", "retry", "is_model_call",
 )  # fmt: skip
 
 # What the roll-up noticed about a trace's instrumentation. Each is a column of the kept roots.
@@ -90,6 +100,9 @@ DETAILS = _OF_TRACE | {
     "retry_billed_usd": MONEY,
     "calls_billed_usd": MONEY,
     "calls_estimated_usd": MONEY,
+    "stray_billed_usd": MONEY,  # of the calls that lie out of reach
+    "stray_estimated_usd": MONEY,
+    "scenario_is_name": "!boolean",
     "pricing_versions": "array<!string>",
     "sampled_away": "!boolean",  # a sampler left only the trace's summary
     # What the spans say themselves. With the calls, it gives the roots again under other prices.
@@ -112,18 +125,35 @@ KEPT_SPANS = _OF_TRACE | {
     "call_like": "!boolean",
 }
 TOKENS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
+# What else changes a call's price. The steps have a count's column only if some span states it.
+RARE_COUNTS = (
+    "input_audio_tokens",
+    "cache_audio_read_tokens",
+    "input_image_tokens",
+    "cache_write_1h_tokens",
+    "output_audio_tokens",
+    "output_image_tokens",
+    "web_searches",
+)
+PRICE_TERMS = ("service_tier", "processing", "speed")
 KEPT_CALLS = _OF_TRACE | {
     "span_key": "!uint64",
     **dict.fromkeys(("span_id", "provider", "model", "pricing_version", "state"), "!string"),
     "cost_span_id": "!string",  # the span whose amount was counted, when it is not `span_id`
     "cost_fault": "!string",  # one of FAULTS, where it left the cost unknown
     "cost_usd": MONEY,
-    **dict.fromkeys(TOKENS, "int64"),
+    "price_terms": "!string",
+    **dict.fromkeys((*TOKENS, *RARE_COUNTS), "int64"),
+    "first_token_ns": "int64",
     "start_ns": "!int64",
     "duration_ns": "int64",  # NULL when the span's time is not a model's
     "retries": "!int64",
     **dict.fromkeys(("billed", "failed", "retry", "fallback", "is_model_call", "has_billing_id"), "!boolean"),
     "needs_price": "!boolean",
+    "may_answer": "!boolean",
+    # Money, but no counted call: a parent's cost less its descendants', and a call out of reach.
+    "is_rest": "!boolean",
+    "out_of_reach": "!boolean",
 }
 
 # Of every trace that a batch saw, its own or not: the starts of its first and last span.

@@ -33,8 +33,18 @@ dialects:
     output_tokens: [usage.output_tokens, llm.usage.output_tokens]
     cache_read_tokens: [usage.cached_input_tokens, llm.usage.cached_input_tokens]
     reasoning_tokens: [usage.reasoning_tokens]
+    user_id: [app.user_id]
+    session_id: [app.session_id]
+    prompt_version: [app.prompt_version]
+    service_tier: [llm.service_tier]
+    processing: [llm.processing]
+    speed: [llm.speed]
     tool_name: [llm.tool.name]
     tool_failed: [llm.tool_call.failed]
+
+  # LangSmith calls a prompt template `chat` and a retriever `embeddings`, so its own kind goes first.
+  langsmith:
+    kind: [langsmith.span.kind]
 
   vercel:
     kind: [ai.operationId]
@@ -50,6 +60,9 @@ dialects:
     finish_reason: [ai.response.finishReason]
     input: [ai.prompt.messages, ai.prompt, ai.value, ai.values]
     output: [ai.response.text, ai.response.object, ai.response.toolCalls]
+    user_id: [ai.telemetry.metadata.userId]
+    session_id: [ai.telemetry.metadata.sessionId]
+    first_token_ms: [ai.response.msToFirstChunk]
     tool_name: [ai.toolCall.name]
     tool_call_id: [ai.toolCall.id]
     tool_arguments: [ai.toolCall.args]
@@ -57,7 +70,8 @@ dialects:
 
   openinference:
     kind: [openinference.span.kind]
-    model: [llm.response.model_name, llm.model_name, llm.request.model_name, embedding.model_name]
+    model: [llm.response.model_name, llm.model_name, llm.request.model_name, embedding.model_name,
+            reranker.model_name]
     provider: [llm.provider, llm.system]
     input_tokens: [llm.token_count.prompt]
     output_tokens: [llm.token_count.completion]
@@ -66,6 +80,12 @@ dialects:
     cache_write_tokens: [llm.token_count.prompt_details.cache_write]
     reasoning_tokens: [llm.token_count.completion_details.reasoning]
     cost: [llm.cost.total, llm.cost.prompt + llm.cost.completion]
+    input_audio_tokens: [llm.token_count.prompt_details.audio]
+    output_audio_tokens: [llm.token_count.completion_details.audio]
+    user_id: [user.id]
+    session_id: [session.id]
+    prompt_version: [llm.prompt_template.version]
+    first_token_at: ["@First Token Stream Event/$time"]
     finish_reason: [llm.finish_reason]
     input:
       - llm.input_messages.N.message.content
@@ -88,6 +108,17 @@ dialects:
     cache_read_tokens: [gen_ai.usage.cache_read.input_tokens]
     cache_write_tokens: [gen_ai.usage.cache_creation.input_tokens, gen_ai.usage.cache_write.input_tokens]
     reasoning_tokens: [gen_ai.usage.reasoning.output_tokens]
+    cache_write_1h_tokens: [gen_ai.usage.cache_creation.ephemeral_1h_input_tokens]
+    cache_audio_read_tokens: [gen_ai.usage.audio.cache_read.input_tokens]
+    input_image_tokens: [gen_ai.usage.image.input_tokens]
+    output_image_tokens: [gen_ai.usage.image.output_tokens]
+    web_searches: [gen_ai.usage.server_tool_use.web_search_requests]
+    service_tier: [openai.response.service_tier, gen_ai.openai.response.service_tier, openai.request.service_tier,
+                   gen_ai.openai.request.service_tier]
+    user_id: [enduser.id]
+    session_id: [gen_ai.conversation.id]
+    prompt_version: [gen_ai.prompt.version]
+    first_token_s: [gen_ai.response.time_to_first_chunk]
     finish_reason: [gen_ai.response.finish_reasons]
     synthetic_traffic: [user_agent.synthetic.type]
     instructions: [gen_ai.system_instructions, "@*/gen_ai.system_instructions"]
@@ -181,6 +212,10 @@ dialects:
     environment: [langfuse.environment]
     app_version: [langfuse.release, langfuse.version]
     scenario: [langfuse.trace.metadata.app.scenario, langfuse.observation.metadata.app.scenario]
+    user_id: [langfuse.user.id]
+    session_id: [langfuse.session.id]
+    prompt_version: [langfuse.observation.prompt.version]
+    first_token_at: [langfuse.observation.completion_start_time]
     model: [langfuse.observation.model.name]
     input_tokens:
       - langfuse.observation.usage_details#prompt_tokens
@@ -212,6 +247,8 @@ dialects:
     kind: [opik.type]
     environment: [opik.environment]
     error_type: [opik.error_type]
+    session_id: [opik.thread_id]
+    first_token_ms: [opik.ttft]
     model: [opik.model]
     provider: [opik.provider]
     input_tokens:
@@ -248,6 +285,7 @@ dialects:
 
   other:
     kind: [db.system.name, db.system, $name]
+    scenario: [$name]
 
 # What a span is, by the first `kind` key whose lower-cased value is listed.
 kinds:
@@ -262,11 +300,29 @@ kinds:
   tool: [tool, execute_tool, ai.toolcall, tool.execute]
   queue: [queue, queue.wait]
   workflow:
-    [workflow, agent, chain, task, invoke_agent, create_agent, invoke_workflow, execute_event_loop_cycle,
+    [workflow, agent, chain, task, prompt, parser, invoke_agent, create_agent, invoke_workflow, execute_event_loop_cycle,
      ai.generatetext, ai.streamtext, ai.generateobject, ai.streamobject, ai.embed, ai.embedmany, ai.rerank]
 
-# Instrumentations whose input count leaves cached tokens out. All of a rule's patterns must match the lower-cased
-# value. Elsewhere the counts themselves can prove it: more cached than input, or a total that adds up only so.
+# Values of a `kind` key that say more than the kind does.
+roles:
+  rerank: [rerank, reranker, ai.rerank.dorerank]
+  guardrail: [guardrail, moderation]
+
+# Spans that may be the root when their parent was not collected: an application's top span, or a whole run of an
+# agent or workflow. All of a rule's patterns must match the lower-cased value; one that begins with ! must not.
+whole_runs:
+  - {langfuse.internal.is_app_root: ^true$}
+  - {gen_ai.operation.name: ^invoke_(agent|workflow)$}
+  - {ai.operationId: '^ai\.(generate|stream)(text|object)$'}
+  - {traceloop.span.kind: ^(workflow|agent)$}
+  - {openinference.span.kind: ^agent$, metadata: "!langgraph_step"}
+  - {openinference.span.kind: ^chain$, metadata: '"ls_integration": ?"langgraph"}'}
+  - {openinference.span.kind: ^chain$, $name: ^(langgraph|agentexecutor)$, metadata: "!langgraph_step"}
+  - {langfuse.observation.type: ^agent$}
+  - {mlflow.spanType: '^"?(agent|workflow)"?$'}
+
+# Instrumentations whose input count leaves cached tokens out. The rules are written as above.
+# Elsewhere the counts themselves can prove it: more cached than input, or a total that adds up only so.
 cached_beside_input:
   # OpenInference's Claude Agent SDK added them to the input soon after it began to write the provider.
   - {$scope: claude_agent_sdk, llm.token_count.prompt: ., llm.provider: ^$}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -67,12 +67,24 @@ class Mapping:
     def keys(self, name: str) -> list[Key]:
         return list(_keys(self.fields[name]))
 
+    @property
+    def scenario_from_name(self) -> bool:
+        return "$name" in self.fields["scenario"]
+
     def value_keys(self) -> frozenset[str]:
-        """Attributes whose values the roll-up reads. None of them holds prompt text."""
+        """Attributes whose values the roll-up reads, and events whose times it does. None holds a prompt."""
+        return frozenset(key.event or "" if key.name == "$time" else key.name for key in self._read)
+
+    @cached_property
+    def json_keys(self) -> list[Key]:
+        return [key for key in self._read if key.path is not None]
+
+    @cached_property
+    def _read(self) -> list[Key]:
         specs = [spec for name, specs in self.fields.items() if name not in CONTENT_FIELDS for spec in specs]
         specs += [spec for specs in self.labels.values() for spec in specs]
-        specs += [key for rule in builtin()["cached_beside_input"] for key in rule]
-        return frozenset(key.name for key in _keys(specs))
+        rules = [*builtin()["cached_beside_input"], *builtin()["whole_runs"]]
+        return list(_keys([*specs, *(key for rule in rules for key in rule)]))
 
     def input_keys(self) -> frozenset[str]:
         """Attributes of which the roll-up only asks whether they are blank."""

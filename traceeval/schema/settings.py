@@ -17,7 +17,7 @@ from traceeval.common.disk import typed_path
 from traceeval.common.documents import Document, one_or_many
 from traceeval.common.window import parse_duration, parse_time
 from traceeval.common.workspace import HERE, Workspace
-from traceeval.schema.columns import ROOTS, kept_roots
+from traceeval.schema.columns import REPLACEABLE, ROOTS, kept_roots
 from traceeval.schema.mapping import CONTENT_FIELDS, Mapping, builtin, builtin_keys, terms
 
 DEFAULT_MARGIN = timedelta(hours=1)
@@ -36,7 +36,7 @@ def _valid_key(spec: str) -> str:
     if "," in spec:
         raise ValueError(f"{spec!r} has a comma; write several keys as a list, [a, b]")
     for key in terms(spec):
-        if key.name.startswith("$") and key.name not in ("$name", "$service", "$scope"):
+        if key.name.startswith("$") and key.name not in ("$name", "$service", "$scope", "$time"):
             raise ValueError(f"{spec!r} is not one of $name, $service and $scope")
     return spec.strip()
 
@@ -95,7 +95,7 @@ class Settings(Document):
     root_names: Names = []
     """Names of spans that count as a root when their parent was not collected."""
     labels: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], Keys] = {}
-    """More columns for the roots, each from an attribute of the root or a column of a summary table."""
+    """More columns for the roots, each from an attribute or from a column of a summary table."""
     samplers: list[SamplerVersion] = []
     summary: Summary = Summary()
 
@@ -111,7 +111,7 @@ class Settings(Document):
     def _known_names(self) -> Self:
         _only_fields("attributes", self.attributes, builtin_keys())
         _only_fields("summary.columns", self.summary.columns, SUMMARY_FIELDS)
-        if taken := self.labels.keys() & {*kept_roots([]), *RESERVED_NAMES}:
+        if taken := self.labels.keys() & {*kept_roots([]), *RESERVED_NAMES} - set(REPLACEABLE):
             raise ValueError(f"`labels.{min(taken)}` is already a column, choose another name")
         fields = self.mapping().fields
         content = {key.name for name in CONTENT_FIELDS for spec in fields[name] for key in terms(spec)}

@@ -22,6 +22,7 @@ SPAN_COLUMNS = {
     "trace_state": "!string",
     "attributes": ATTRIBUTES,
     "resource": ATTRIBUTES,
+    "event_times": "array<!timestamp('UTC', 9)>",
     "event_names": "array<!string>",
     "event_attributes": f"array<{ATTRIBUTES}>",
 }
@@ -39,6 +40,7 @@ class KeysInUse:
     span: frozenset[str] = frozenset()
     resource: frozenset[str] = frozenset()
     event: frozenset[str] = frozenset()
+    """With the events' own names."""
     rows: int = field(default=0, compare=False)
     """How many rows were looked at."""
 

@@ -15,6 +15,7 @@ TRUE_WORDS = ("true", "1", "1.0", "yes", "y", "t", "on")
 FALSE_WORDS = ("false", "0", "0.0", "no", "n", "f", "off")
 NO_WORDS = ("", "null", "none")
 FREE_STATES = ("cached", "local")
+MODEL_KINDS = ("model", "embedding")
 
 
 def text_of(rows: ir.Table, field: str) -> ir.StringValue:
@@ -66,6 +67,11 @@ def distinct_names(texts: ir.ArrayValue) -> ir.ArrayValue:
     """Sorted, and without empty ones."""
     names = ch.array_map(lambda text: ch.valid_utf8(ch.trim_spaces(text)), texts)
     return ch.array_distinct(ch.array_filter(lambda name: ch.filled(name), names)).sort()
+
+
+def undated(model: ir.StringValue) -> ir.StringValue:
+    """A request names a model, and its reply often that model's dated release or its seller."""
+    return model.re_replace(r"^.*/|[-@](\d{4}-\d\d-\d\d|\d{3,8}|latest)$", "")
 
 
 def is_possible(duration_ns: ir.IntegerValue) -> ir.BooleanValue:

@@ -15,7 +15,7 @@ from traceeval.clickhouse.engine import Engine, engine_of, lasts_as_long_as
 from traceeval.common.window import DAY_NS, Moment, Window, nanoseconds, parse_time
 from traceeval.errors import TraceevalError
 from traceeval.pricing import PriceTable
-from traceeval.schema.columns import CALLS, LATENCY, ROOTS, SPANS, label_column, root_columns
+from traceeval.schema.columns import CALLS, LATENCY, REPLACEABLE, ROOTS, SPANS, label_column, root_columns
 from traceeval.schema.values import is_possible, whole_ms
 from traceeval.snapshots.facts import Facts
 from traceeval.snapshots.holding import hold
@@ -63,7 +63,8 @@ class SnapshotData:
             if any(bound and nanoseconds(bound) % DAY_NS for bound in (start, end)):
                 rows = rows.filter(scan.holds(rows.trace_start_ns))
             if kind == "roots":
-                rows = rows.rename({name: label_column(name) for name in source.settings.labels})
+                labels = {name: label_column(name) for name in source.settings.labels}
+                rows = rows.drop(*labels.keys() & set(REPLACEABLE)).rename(labels)
             view = store.engine.view(rows, kind)
             lasts_as_long_as(view, hold(store, kept.stretches))
             return view
@@ -116,7 +117,12 @@ class SnapshotData:
     @cached_property
     def calls(self) -> ir.Table:
         """One row per counted call of those traces, as a lazy ibis table."""
-        return public_calls(self.with_trace_ids(self.call_rows)).select(CALLS)
+        return public_calls(self.with_trace_ids(self.counted_calls)).select(CALLS)
+
+    @cached_property
+    def counted_calls(self) -> ir.Table:
+        """The calls as kept, without the rows that are only money."""
+        return self.call_rows.filter(~self.call_rows.is_rest, ~self.call_rows.out_of_reach)
 
     def with_trace_ids(self, rows: ir.Table) -> ir.Table:
         """Kept spans and calls have only their trace's key."""
@@ -141,6 +147,8 @@ def public_spans(rows: ir.Table) -> ir.Table:
 
 
 def public_calls(rows: ir.Table) -> ir.Table:
+    waited = rows.first_token_ns - rows.start_ns
+    rows = rows.mutate(time_to_first_token_ms=(waited >= 0).ifelse(whole_ms(waited), None))
     return _public(rows, rows.duration_ns, "span_id", "provider", "model")
 
 

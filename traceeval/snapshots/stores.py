@@ -79,13 +79,14 @@ class Store(ABC):
 
 
 def _typed(rows: ir.Table, schema: tuple[tuple[str, str], ...]) -> ir.Table:
-    # Text is left as it is: a cast would copy it, and undo a dictionary encoding.
-    return rows.select(
-        [
-            rows[name] if dtype.endswith("string") else ch.cast(rows[name], dtype).name(name)
-            for name, dtype in schema
-        ]
-    )
+    """Text is left as it is: a cast would copy it, and undo a dictionary encoding."""
+
+    def typed(name: str, dtype: str) -> ir.Value:
+        if name not in rows.columns:
+            return ch.empty(dtype)
+        return rows[name] if dtype.endswith("string") else ch.cast(rows[name], dtype)
+
+    return rows.select(**{name: typed(name, dtype) for name, dtype in schema})
 
 
 class ParquetStore(Store):

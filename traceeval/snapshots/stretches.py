@@ -41,7 +41,7 @@ class Shard(msgspec.Struct):
 class Stretch(msgspec.Struct):
     name: str
     prices: str
-    """The start of its price table's hash."""
+    """The key of its price table."""
     fingerprints: dict[int, str]
     """By the start of each hour: what the source was like around it, or "" if that changed during the read.
 
@@ -68,7 +68,7 @@ def schemas(settings: Settings) -> dict[str, Schema]:
 
 
 def price_key(prices: PriceTable | None) -> str:
-    return prices.sha256[:16] if prices else "none"
+    return prices.cache_key if prices else "none"
 
 
 class Builder:
@@ -124,7 +124,7 @@ class Builder:
     def _read(self, batch: Batch, keys: KeysInUse, name: str) -> tuple[Shard, Census]:
         layout, steps = self.layout, self.steps
         if isinstance(layout, SummaryLayout):
-            roots = steps.run(from_summaries, steps.run(layout.summaries))
+            roots = steps.run(from_summaries, steps.run(layout.summaries), layout.mapping)
             seen = census_of(steps.rows(_by_start, roots))
             return Shard(self._write(name, roots=roots), batch.parameters), seen
         assert isinstance(layout, SpanLayout)

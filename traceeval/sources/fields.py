@@ -2,28 +2,29 @@
 
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import takewhile
 
 import ibis
 import ibis.expr.types as ir
 
 from traceeval.clickhouse import functions as ch
-from traceeval.schema.columns import KINDS, label_column
+from traceeval.schema.columns import KINDS, LABELS, PRICE_TERMS, RARE_COUNTS, label_column
 from traceeval.schema.mapping import BLANKS, Key, Mapping, builtin, terms
 from traceeval.schema.spans import KeysInUse
 from traceeval.schema.values import first_filled, lowered, parse_amount, parse_flag
 
 # Read from the span, and then from its resource.
 ROOT_FIELDS = (
-    "scenario", "secondary_scenarios", "route_class", "environment", "app_version", "request_id",
+    "secondary_scenarios", "route_class", "environment", "app_version", "request_id",
     "outcome", "workflow_outcome", "finish_reason", "error_type", "quality_signal",
     "trace_cost", "retry_count", "queue_wait_ms", "sample_rate",
 )  # fmt: skip
 CALL_FIELDS = (
     "model", "provider", "attempt", "cost", "currency", "cost_state", "pricing_version",
     "input_tokens", "output_tokens", "total_tokens", "cache_read_tokens", "cache_write_tokens",
-    "reasoning_tokens",
+    "reasoning_tokens", *RARE_COUNTS, *PRICE_TERMS, "first_token_ms", "first_token_s", "first_token_at",
 )  # fmt: skip
 # Of several claims the one listed here wins, and so does a word that is neither yes nor no.
 FLAGS = {"eval_eligible": False, "synthetic_traffic": True, "deleted_user_data": True, "fallback": True}
@@ -34,7 +35,10 @@ def deliveries(spans: ir.Table, in_use: KeysInUse, mapping: Mapping, **more: ir.
     """`spans` is the common span table. A field that none of the keys in use gives is left out."""
     read = FieldReader(spans, in_use, mapping)
     optional = {
-        **{name: read.first(mapping.fields[name], resource=True) for name in ROOT_FIELDS},
+        **{name: read.first(mapping.fields[name], resource=True) for name in (*ROOT_FIELDS, *LABELS)},
+        "scenario": read.first(
+            takewhile(lambda spec: spec != "$name", mapping.fields["scenario"]), resource=True
+        ),
         **{label_column(name): read.first(specs, resource=True) for name, specs in mapping.labels.items()},
         **{name: read.field(name) for name in (*CALL_FIELDS, "summary")},
         "own_retry_count": read.field("retry_count"),
@@ -57,11 +61,17 @@ def deliveries(spans: ir.Table, in_use: KeysInUse, mapping: Mapping, **more: ir.
         "trace_state",
         failed=spans.status == "error",
         kind=read.kind(),
+        role=read.role(),
+        scope_key=ch.hash64(spans.scope),
         is_entry_point=read.is_entry_point(),
         has_input=read.has_input(),
         **{name: value for name, value in optional.items() if value is not None},
         **more,
     )
+
+
+def label_columns(rows: ir.Table) -> list[str]:
+    return [name for name in rows.columns if name in LABELS or name.startswith(label_column(""))]
 
 
 def column_types(rows: ir.Table) -> dict[str, str]:
@@ -84,7 +94,10 @@ class FieldReader:
         self.mapping = mapping
 
     def field(self, name: str) -> ir.StringValue | None:
-        return self.first(self.mapping.fields[name])
+        if name not in ("model", "provider"):
+            return self.first(self.mapping.fields[name])
+        texts = _present(self.first([spec]) for spec in self.mapping.fields[name])
+        return first_filled((text == "unknown").ifelse("", text) for text in texts) if texts else None
 
     def first(self, specs: Iterable[str], *, resource: bool = False) -> ir.StringValue | None:
         """The first key with a value, on the span and then, if asked, on its resource."""
@@ -104,16 +117,22 @@ class FieldReader:
 
     def kind(self) -> ir.StringValue:
         """One of columns.KINDS, or empty."""
-        kinds = {
-            value: KINDS.index(kind) + 1 for kind, values in self.mapping.kinds.items() for value in values
-        }
-        texts = _present(self.first([spec]) for spec in self.mapping.fields["kind"])
-        # Numbers are several times quicker to choose between than texts.
-        claims = [ch.lookup(ch.lower_ascii(text), kinds, 0).nullif(0) for text in texts]
+        claims = self._claims(self.mapping.kinds, KINDS)
         for name, kind in (("tool_name", "tool"), ("tool_failed", "tool"), ("model", "model")):
-            if (text := self.field(name)) is not None:
+            if (text := self.first(self.mapping.fields[name])) is not None:
                 claims.append(ch.filled(text).ifelse(KINDS.index(kind) + 1, None))
         return ch.element(ch.constants(KINDS, "string"), ibis.coalesce(*claims, 0))
+
+    def role(self) -> ir.StringValue:
+        """One of the `roles` in dialects.yml, or empty."""
+        roles = builtin()["roles"]
+        return ch.element(ch.constants(roles, "string"), ibis.coalesce(*self._claims(roles, list(roles)), 0))
+
+    def _claims(self, words: dict[str, list[str]], names: Sequence[str]) -> list[ir.IntegerValue]:
+        """For each `kind` key, the place of the name that its value means. Numbers are quicker than texts."""
+        places = {word: names.index(name) + 1 for name, own in words.items() for word in own}
+        texts = _present(self.first([spec]) for spec in self.mapping.fields["kind"])
+        return [ch.lookup(ch.lower_ascii(text), places, 0).nullif(0) for text in texts]
 
     def is_entry_point(self) -> ir.BooleanValue:
         """Whether the span may stand for its trace when its parent was not collected."""
@@ -122,6 +141,7 @@ class FieldReader:
         tests = [
             ch.is_in(spans.span_kind, ["server", "consumer"]),
             ch.is_in(spans["name"], self.mapping.root_names),
+            *_present(map(self._matches, builtin()["whole_runs"])),
         ]
         return ch.any_of(tests if scenario is None else [*tests, ch.filled(scenario)])
 
@@ -139,9 +159,10 @@ class FieldReader:
         """Whether each key's value matches its pattern; None if the keys in use rule that out."""
         tests = []
         for key, pattern in patterns.items():
+            wanted, pattern = not pattern.startswith("!"), pattern.removeprefix("!")
             if (text := self.first([key], resource=True)) is not None:
-                tests.append(lowered(text).re_search(pattern))
-            elif not re.search(pattern, ""):
+                tests.append(lowered(text).re_search(pattern) == wanted)
+            elif bool(re.search(pattern, "")) != wanted:
                 return None
         return ch.all_of(tests)
 
@@ -158,6 +179,9 @@ class FieldReader:
             return None if resource else spans[_PSEUDO_KEYS[key.name]]
         if key.event is None and key.name in (self.in_use.resource if resource else self.in_use.span):
             value = ch.element(spans.resource if resource else spans.attributes, key.name)
+        elif key.name == "$time" and not resource and key.event in self.in_use.event:
+            times = ch.array_map(lambda time: ch.to_text(ch.to_nanoseconds(time)), spans.event_times)
+            value = ch.array_first(lambda _, event: event == key.event, times, spans.event_names)
         elif key.event is not None and not resource and key.name in self.in_use.event:
             value = ch.array_first(
                 lambda text, event: ch.filled(text) & (True if key.event == "*" else event == key.event),
@@ -166,7 +190,15 @@ class FieldReader:
             )
         else:
             return None
-        return value if key.path is None else ch.filled(value).ifelse(_from_json(value, key.path), "")
+        if key.path is None:
+            return value
+        # Seeking a member's name is far quicker than parsing a document that lacks it.
+        members = {
+            str(other.path).partition(".")[0] for other in self.mapping.json_keys if other.name == key.name
+        }
+        if all(member and "*" not in member for member in members) and members:
+            value = ch.any_of(value.contains(f'"{member}"') for member in sorted(members)).ifelse(value, "")
+        return ch.filled(value).ifelse(_from_json(value, key.path), "")
 
 
 def is_blank(text: ir.StringValue) -> ir.BooleanValue:

@@ -118,6 +118,7 @@ class OpikTable(VersionedTable):
         cost = rows.total_estimated_cost
         return found | {
             "opik.type": ch.to_text(rows["type"]),
+            "opik.ttft": ch.to_text(rows.ttft).fill_null("") if "ttft" in rows.columns else ibis.literal(""),
             "opik.model": rows.model,
             "opik.provider": rows.provider,
             "opik.cost": (cost == 0).ifelse("", ch.to_text(cost)),  # 0 is also what it has for not known

@@ -8,7 +8,6 @@ import pandas as pd
 from traceeval.common import documents, versions
 from traceeval.common.workspace import HERE, Workspace
 from traceeval.contracts.model import Contract
-from traceeval.contracts.selection import prices_for
 from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
 from traceeval.masking import check_policy, load_masker
@@ -36,7 +35,6 @@ def check(folder: str | Path = HERE.contracts) -> Check:
         >>> te.check().ok
         True
     """
-
     folder = Path(folder)
     if not folder.is_dir():
         raise TraceevalError(f"{folder} is not a folder. Give the folder that holds the contracts.")
@@ -63,9 +61,8 @@ def check(folder: str | Path = HERE.contracts) -> Check:
 
 
 def _check_contract(path: Path) -> None:
-
     contract = documents.load(Contract, path)
     if contract.selection_id != path.stem or versions.split_version(path.stem)[1] is None:
         raise TraceevalError(f"{path}: the file must be named after its `selection_id`, which ends in -v<N>.")
-    prices_for(contract, [path.parent])
+    contract.prices(path.parent)
     load_masker(contract.payload_policy_version, path.parent)

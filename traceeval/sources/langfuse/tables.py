@@ -27,7 +27,7 @@ TELLING_COLUMNS = {
     "scores": {"trace_id", "id", "timestamp", "value", "data_type"},
 }
 _TYPES = {
-    **dict.fromkeys(("timestamp", "start_time", "end_time", "event_ts"), TIMESTAMP),
+    **dict.fromkeys(("timestamp", "start_time", "end_time", "event_ts", "completion_start_time"), TIMESTAMP),
     **dict.fromkeys(("tags", "metadata_names", "metadata_values"), "array<string>"),
     **dict.fromkeys(("usage_details", "provided_usage_details"), "map<string, int64>"),
     **dict.fromkeys(("cost_details", "provided_cost_details"), "map<string, decimal>"),
@@ -156,7 +156,13 @@ class LangfuseTable(VersionedTable):
         costs = self._details("cost_details")
         if self.role == "observations" and "total_cost" in rows.columns:  # v4's is 0 when it is not known
             costs.append(('{"total":' + ch.to_text(rows.total_cost.nullif(0)) + "}").fill_null(""))
+        if "completion_start_time" in rows.columns:
+            first_token = ch.to_text(ch.to_nanoseconds(rows.completion_start_time)).fill_null("")
+            found["langfuse.observation.completion_start_time"] = first_token
+        if "prompt_version" in rows.columns:
+            found["langfuse.observation.prompt.version"] = ch.to_text(rows.prompt_version).fill_null("")
         return found | {
+            "langfuse.observation.model.parameters": self.text("model_parameters"),
             "langfuse.trace.name": self.text("trace_name"),
             "langfuse.observation.type": ch.lower_ascii(rows["type"]),
             "langfuse.observation.model.name": self.text("provided_model_name"),

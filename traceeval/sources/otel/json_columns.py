@@ -41,7 +41,8 @@ class OtelJsonLayout(OtelLayout):
 
     def _keys(self, column: str) -> str:
         if column == PLACES["event"]:
-            return f"arrayFlatten(arrayMap(event -> JSONAllPaths(event), `{column}`))"
+            paths = f"arrayFlatten(arrayMap(event -> JSONAllPaths(event), `{column}`))"
+            return f"arrayConcat({paths}, `Events.Name`)"
         return f"JSONAllPaths({column})"
 
     def _checked(self) -> list[ir.Value]:

@@ -30,6 +30,7 @@ PLAIN = {
     "trace_state": "TraceState",
     "attributes": "SpanAttributes",
     "resource": "ResourceAttributes",
+    "event_times": "Events.Timestamp",
     "event_names": "Events.Name",
     "event_attributes": "Events.Attributes",
 }
@@ -135,7 +136,7 @@ class OtelLayout(SpanLayout):
     def _keys(self, column: str) -> str:
         # `.keys` reads the keys alone, where mapKeys() would read every prompt too.
         keys = identifier(f"{column}.keys")
-        return f"arrayFlatten({keys})" if column == PLACES["event"] else keys
+        return f"arrayConcat(arrayFlatten({keys}), `Events.Name`)" if column == PLACES["event"] else keys
 
     def times(self, scan: Scan, trace_ids: tuple[str, ...] | None = None) -> ir.Table:
         return self.scanned(scan, trace_ids, **self._identity())

@@ -44,6 +44,7 @@ def otel_columns(attributes: str) -> dict[str, str]:
         "Duration": "Int64",
         "SpanAttributes": attributes,
         "ResourceAttributes": attributes,
+        "Events.Timestamp": "Array(DateTime64(9, 'UTC'))",
         "Events.Name": "Array(String)",
         "Events.Attributes": f"Array({attributes})",
     }

@@ -29,6 +29,8 @@ _COLUMNS = {
     "ResourceAttributes": "resources_string",
     "SpanAttributes": f"mapConcat(CAST(attributes_string, '{_MAP}'), CAST(attributes_number, '{_MAP}'), "
     f"CAST(attributes_bool, '{_MAP}'))",
+    "Events.Timestamp": "arrayMap(event -> fromUnixTimestamp64Nano(JSONExtractInt(event, 'timeUnixNano')), "
+    "events)",
     "Events.Name": "arrayMap(event -> JSONExtractString(event, 'name'), events)",
     "Events.Attributes": f"arrayMap(event -> JSONExtract(event, 'attributeMap', '{_MAP}'), events)",
     "Bucket": "ts_bucket_start",

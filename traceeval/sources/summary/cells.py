@@ -67,7 +67,7 @@ def find_column(columns: Iterable[str], names: Iterable[str], origin: str) -> st
 def names_of(field: str, given: Mapping[Any, str], settings: Settings) -> list[str]:
     if field in given:
         return [given[field]]
-    keys = settings.mapping().fields.get(field, [])
+    keys = [key for key in settings.mapping().fields.get(field, []) if key != "$name"]
     return [*settings.attributes.get(field, []), field, *keys, *OTHER_NAMES.get(field, "").split()]
 
 
