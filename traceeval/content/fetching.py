@@ -16,6 +16,7 @@ from traceeval.schema.spans import COPY_ORDER, SUMMARY_KEY, Span
 from traceeval.snapshots.data import SnapshotData, of_traces
 from traceeval.sources.base import Delivered, Layout, SpanLayout, valid_text
 from traceeval.sources.batches import Batch, Scan
+from traceeval.sources.log_events import carried_events
 
 _OF_ROOT = ("trace_id", "trace_key", "trace_start_ns", "root_span_id", "root_name", "outcome", LATENCY)
 _OF_SPAN = ("span_id", "parent_span_id", "name", "kind", "start_ns", "duration_ns", "failed", "call_like")
@@ -88,11 +89,13 @@ def _counted_copies(
     for span in delivered.spans:
         if SUMMARY_KEY not in span.attributes:
             copies.setdefault(span.span_id or (span.start_ns, span.duration_ns, span.name), []).append(span)
+    logged = carried_events(delivered.spans)
     for row in rows:
         if own := copies.get(row["span_id"] or (row["start_ns"], row["duration_ns"], row["name"])):
             span = min(own, key=lambda copy: _unlikeness(copy, row, reader)) if own[1:] else own[0]
             facts = {name: row[name] for name in ("kind", "start_ns", "duration_ns", "call_like")}
-            yield replace(span, parent_id=row["parent_span_id"], **facts)
+            events = span.events + logged.get(span.span_id, [])
+            yield replace(span, parent_id=row["parent_span_id"], events=events, **facts)
 
 
 def _unlikeness(copy: Span, row: dict[str, Any], reader: ContentReader) -> tuple[Any, ...]:

@@ -106,7 +106,7 @@ def trace_bounds(deliveries: ir.Table, roots: ir.Table, margin_ns: int) -> ir.Ta
         for name, stronger in FLAGS.items()
         if name in rows.columns
     }
-    said |= {name: rows[name].any() for name in rows.columns if name.startswith(MARK)}
+    said |= {name: rows[name].max() for name in rows.columns if name.startswith(MARK)}
     if "environment" in rows.columns:
         said["any_environment"] = rows.environment.max()
     if "summary" in rows.columns:

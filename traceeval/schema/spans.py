@@ -29,6 +29,10 @@ SPAN_COLUMNS = {
 MAX_DURATION_NS = 30 * DAY_NS
 SUMMARY_KEY = "traceeval.summary"
 """On each content-free copy from our collector config: `spans`, or `roots` if it copies only those."""
+PERCENT_KEY = "traceeval.kept_percent"
+"""From our collector config: the chance that a trace with this span is kept. A trace's highest counts."""
+LOG_KEY = "traceeval.log"
+"""From our collector config, on a span that carries a GenAI log record: the name of its event."""
 # Of copies of a span that agree in their times, the one whose fields come first in this order counts.
 COPY_ORDER = ("model", "input_tokens", "output_tokens", "cost")
 

@@ -1,9 +1,11 @@
 """GenAI log records as span events, which is where the dialects look for prompts and answers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
+
+from traceeval.schema.spans import LOG_KEY, Span
 
 PREFIX = "gen_ai."
 NAME_KEY = "event.name"
@@ -19,6 +21,9 @@ The name alone proves nothing: with content capture off, the events are still se
 """
 ELIDED = "<elided>"
 """What Google's instrumentor writes as the content while capture is off."""
+SPAN_NAME, INPUT_SPAN_NAME = LOG_KEY, f"{LOG_KEY}.input"
+"""Our collector config stores a record as a child of its span, with the second name if it has an input."""
+BODY_KEY, ATTRIBUTES_KEY = f"{LOG_KEY}.body", f"{LOG_KEY}.attributes"
 # OpenAI's instrumentor names an event after any role, also those that the conventions have no event for.
 _STANDARD_NAMES = {
     "gen_ai.developer.message": "gen_ai.system.message",
@@ -46,6 +51,23 @@ def span_event(name: str, body: str, attributes: Mapping[str, str]) -> tuple[str
     }
     own = {key: value for key, value in attributes.items() if key != NAME_KEY}
     return _STANDARD_NAMES.get(name, name), own | texts
+
+
+def carried_events(spans: Iterable[Span]) -> dict[str, list[tuple[str, dict[str, str]]]]:
+    """The records that are stored as spans, by the id of the span that they belong to."""
+    carriers = {span.span_id: span for span in spans if LOG_KEY in span.attributes}
+    events: dict[str, list[tuple[str, dict[str, str]]]] = {}
+    for span in sorted(
+        carriers.values(), key=lambda span: (span.start_ns, span.attributes.get(BODY_KEY, ""))
+    ):
+        said = span.attributes
+        try:
+            attributes = msgspec.json.decode(said.get(ATTRIBUTES_KEY, ""), type=dict[str, str])
+        except msgspec.DecodeError:  # a store may have cut it short
+            attributes = {}
+        if event := span_event(said[LOG_KEY], said.get(BODY_KEY, ""), attributes):
+            events.setdefault(span.parent_id, []).append(event)
+    return events
 
 
 def _message(members: dict[str, Any]) -> dict[str, Any]:

@@ -12,10 +12,11 @@ from traceeval.clickhouse.engine import Engine, moved
 from traceeval.clickhouse.sql import TIMESTAMP, identifier
 from traceeval.clickhouse.steps import Steps
 from traceeval.schema.settings import Settings
-from traceeval.schema.spans import SPAN_COLUMNS, KeysInUse, Span
+from traceeval.schema.spans import LOG_KEY, SPAN_COLUMNS, KeysInUse, Span
 from traceeval.sources.base import CONTENT_COLUMNS, Delivered, SpanLayout, as_span, by_trace, valid_text
 from traceeval.sources.batches import SCAN, Batch, Scan, in_shard
 from traceeval.sources.census import Census, by_hour, census_of
+from traceeval.sources.log_events import INPUT_SPAN_NAME, SPAN_NAME
 from traceeval.sources.otel.logs import Logged, Logs
 from traceeval.sources.stored import Part, StoredTable, all_parts
 
@@ -131,7 +132,8 @@ class OtelLayout(SpanLayout):
         rows = steps.run(self.deliveries, self.spans(steps, keys, trace_ids), keys)
         if (logs := self.table.logs) and steps.count(logged := steps.run(logs.inputs)):
             rows = steps.run(_with_logged_inputs, rows, logged)
-        return rows, census_of(steps.rows(by_hour, rows))
+        census = census_of(steps.rows(by_hour, rows))
+        return steps.run(_without_carried_logs, rows) if LOG_KEY in keys.span else rows, census
 
     def _keys(self, column: str) -> str:
         # `.keys` reads the keys alone, where mapKeys() would read every prompt too.
@@ -154,10 +156,11 @@ class OtelLayout(SpanLayout):
         return ch.to_integer(sum(_bytes_in(whole[name]) for name in names))
 
     def content(self, batch: Batch) -> Iterator[Delivered]:
-        spans = self.scanned(batch.scan, batch.trace_ids, **self._identity(), **self._carried(None))
+        scan = batch.scan.widened(self.reach_ns)  # an answer is logged after the last span has begun
+        spans = self.scanned(scan, batch.trace_ids, **self._identity(), **self._carried(None))
         rows = self.engine.arrow(spans.select(**{name: valid_text(spans[name]) for name in CONTENT_COLUMNS}))
         logs = self.table.logs
-        events = logs.events(batch.scan.widened(self.reach_ns), batch.trace_ids or ()) if logs else {}
+        events = logs.events(scan, batch.trace_ids or ()) if logs else {}
         return (self._delivered(trace_id, own, events) for trace_id, own in by_trace(rows))
 
     def _delivered(self, trace_id: str, rows: list[dict[str, Any]], logged: Logged) -> Delivered:
@@ -199,6 +202,12 @@ class OtelLayout(SpanLayout):
 def _with_logged_inputs(rows: ir.Table, logged: ir.Table) -> ir.Table:
     keys = logged.select(key=ch.hash64(logged.trace_id, logged.span_id))
     return rows.mutate(has_input=rows.has_input | ch.hash64(rows.trace_id, rows.span_id).isin(keys.key))
+
+
+def _without_carried_logs(rows: ir.Table) -> ir.Table:
+    """A span that only carries a log record through our sampler is none of the trace's own."""
+    inputs = rows.filter(rows["name"] == INPUT_SPAN_NAME).select("trace_id", span_id="parent_id")
+    return _with_logged_inputs(rows.filter(~ch.is_in(rows["name"], [SPAN_NAME, INPUT_SPAN_NAME])), inputs)
 
 
 def _bytes_in(value: ir.Value) -> ir.IntegerValue:
