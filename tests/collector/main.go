@@ -4,6 +4,7 @@ package main
 import (
 	"log"
 
+	"github.com/open-telemetry/opentelemetry-collector-contrib/connector/otlpjsonconnector"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/connector/spanmetricsconnector"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/clickhouseexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/fileexporter"
@@ -41,7 +42,11 @@ func factories() (otelcol.Factories, error) {
 			tailsamplingprocessor.NewFactory(),
 			transformprocessor.NewFactory(),
 		)),
-		Connectors: must(otelcol.MakeFactoryMap(forwardconnector.NewFactory(), spanmetricsconnector.NewFactory())),
+		Connectors: must(otelcol.MakeFactoryMap(
+			forwardconnector.NewFactory(),
+			otlpjsonconnector.NewFactory(),
+			spanmetricsconnector.NewFactory(),
+		)),
 		Exporters: must(otelcol.MakeFactoryMap(
 			clickhouseexporter.NewFactory(),
 			fileexporter.NewFactory(),

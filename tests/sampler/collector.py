@@ -48,10 +48,10 @@ def around(sampler):
 class Collector:
     """On leaving the block the collector is shut down, which makes it decide every waiting trace."""
 
-    def __init__(self, config, folder, node=None):
+    def __init__(self, config, folder, node=None, records_policy=True):
         """`node` is the tests' own ClickHouse, for a config that exports to one."""
         require_collector()
-        self.node = node
+        self.node, self.records_policy = node, records_policy
         parsed = parse_yaml(config, "config")
         allowed = ("file", "clickhouse") if node else "file"
         assert all(name.startswith(allowed) for name in parsed["exporters"]), "tests export only to their own"
@@ -70,8 +70,9 @@ class Collector:
             BINARY,
             f"--config={self.config}",
             f"--config={quiet}",
-            "--feature-gates=processor.tailsamplingprocessor.recordpolicy",
         ]
+        if self.records_policy:
+            command.append("--feature-gates=processor.tailsamplingprocessor.recordpolicy")
         environment = {
             "OTLP_HTTP_LISTEN": f"127.0.0.1:{self.port}",
             "OTLP_GRPC_LISTEN": "127.0.0.1:0",
@@ -104,11 +105,11 @@ class Collector:
         finally:
             self.process.kill()
 
-    def send(self, requests):
+    def send(self, requests, signal="traces"):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         for request in requests:
             body = request if isinstance(request, bytes) else json.dumps(request).encode()
-            connection.request("POST", "/v1/traces", body, {"Content-Type": "application/json"})
+            connection.request("POST", f"/v1/{signal}", body, {"Content-Type": "application/json"})
             reply = connection.getresponse()
             assert reply.status == 200, reply.read()
             reply.read()
@@ -166,6 +167,8 @@ def trace_id(name):
 
 
 def any_value(value):
+    if isinstance(value, dict):
+        return {"kvlistValue": {"values": pairs(value)}}
     if isinstance(value, list):
         return {"arrayValue": {"values": [any_value(item) for item in value]}}
     kind = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}[type(value)]
@@ -197,6 +200,24 @@ def span(trace, number=1, attributes=None, *, parent=None, at=0, ms=100, error=F
 def request(spans, resource=None):
     attributes = pairs({"service.name": "app", **(resource or {})})
     return {"resourceSpans": [{"resource": {"attributes": attributes}, "scopeSpans": [{"spans": spans}]}]}
+
+
+def record(of, name, body=None, attributes=None, at=0):
+    """A log record of the span `of`, or of none."""
+    ids = {key: of[key] for key in ("traceId", "spanId")} if of else {}
+    said = {} if body is None else {"body": any_value(body)}
+    time = str(int(of["startTimeUnixNano"] if of else JUNE_FIRST_NS) + at)
+    return {"timeUnixNano": time, "eventName": name, "attributes": pairs(attributes), **ids, **said}
+
+
+def log_request(records):
+    resource = {"attributes": pairs({"service.name": "app"})}
+    return {"resourceLogs": [{"resource": resource, "scopeLogs": [{"logRecords": records}]}]}
+
+
+def metric_request(name):
+    metric = {"name": name, "gauge": {"dataPoints": [{"timeUnixNano": str(JUNE_FIRST_NS), "asInt": "7"}]}}
+    return {"resourceMetrics": [{"scopeMetrics": [{"metrics": [metric]}]}]}
 
 
 def write_requests(path, requests):

@@ -41,7 +41,7 @@ def test_the_demo_week_through_the_real_collector(tmp_path):
     traces = [trace for (trace,) in generate_traces(traces=2500)]
     requests = [{"resourceSpans": traces[at : at + 250]} for at in range(0, len(traces), 250)]
     before = te.connect(write_requests("all.jsonl", requests)).snapshot()
-    live = derive(before, "live", latency="p95", cost="p95", control=10)
+    live = derive(before, "live", latency="p95", cost="p95", control=10, summaries="spans")
     version = live.save().stem
     # The week arrives in a second, so the buffer must hold all of it.
     rushed = live.measured.model_copy(update={"peak_traces_per_second": Decimal(100)})

@@ -10,8 +10,9 @@ from random import Random
 import pytest
 
 from tests.sampler import collector
-from tests.sampler.cases import AWKWARD, contract, decisions, kept, replayed
+from tests.sampler.cases import AWKWARD, contract, decisions, kept, replayed, rows
 from tests.sampler.collector import pairs, request, span, trace_id
+from traceeval.api.source import connect
 from traceeval.common.documents import parse_yaml
 from traceeval.errors import TraceevalError
 from traceeval.sampler import build, build_router
@@ -131,6 +132,20 @@ def test_ten_thousand_traces_are_decided_as_replay_predicted(tmp_path):
     assert all(point["bucketCounts"][-1] == "0" and 8000 in point["explicitBounds"] for point in points)
 
 
+def test_the_weight_on_each_trace_is_that_of_the_policy_that_kept_it(tmp_path):
+    thresholds = [
+        {"scenario": scenario, "latency_ms_gte": latency, "cost_usd_gte": Decimal(str(cost))}
+        for scenario, (latency, cost) in LIMITS.items()
+    ]
+    live = contract(thresholds=thresholds, control_percentage="12.5", summaries="control")
+    random = Random(1)
+    spans = [span for number in range(2000) for span in varied(number, random)[0]]
+    real = collector.run(build(live, export="file").text, [request(spans)], tmp_path)
+    weights = {row["trace_id"]: row["sample_weight"] for row in rows(connect(real.store).snapshot().roots)}
+    assert weights == {trace: 8 if name == "control-group" else 1 for trace, name in real.policies().items()}
+    assert set(weights.values()) == {1, 8}
+
+
 def test_a_spent_budget_stops_only_the_control_group(tmp_path):
     measured = contract().measured.model_dump() | {"mandatory_bytes_per_day": 5000}
     built = build(
@@ -157,7 +172,7 @@ PRIVATE = [
 def test_content_is_masked_before_the_sampler_and_absent_from_summaries(tmp_path, content):
     text = json.dumps(
         {
-            "text": "question\n" + "\n".join(PRIVATE[:2]) + ", " + ", ".join(PRIVATE),
+            "text": "question\n" + "\n".join(PRIVATE) + ", " + ", ".join(PRIVATE),
             "score": 0.4123456789012345,
         }
     )
@@ -207,8 +222,8 @@ def sampler_of(built):
 def test_sizes_follow_the_measurements():
     one, four = (build(contract(budget_bytes_per_day=86_400_000), collectors=n) for n in (1, 4))
     sampler = sampler_of(one)
-    assert sampler["decision_wait"] == "110s"  # 80 s, a quarter more, and 10 s
-    assert sampler["num_traces"] == 200 * 111 * 3 == 4 * sampler_of(four)["num_traces"]
+    assert sampler["decision_wait"] == "223s"  # 90 s, 80 s after the root, a quarter more, and 10 s
+    assert sampler["num_traces"] == 200 * 224 * 3 == 4 * sampler_of(four)["num_traces"]
     assert sampler["decision_cache"]["sampled_cache_size"] == 10 * sampler["num_traces"]
     assert [p["name"] for p in sampler["policies"]] == [
         "workflow-error",
@@ -232,6 +247,12 @@ def test_the_tier_in_front_routes_by_trace_id():
 
     assert exporter("a:4317", "b:4317")["routing_key"] == "traceID"
     assert exporter("a:4317", "b:4317")["resolver"] == {"static": {"hostnames": ["a:4317", "b:4317"]}}
+    routed = parse_yaml(build_router(["a:4317"]).text, "built")
+    pipelines = routed["service"]["pipelines"]
+    keys = {
+        name: routed["exporters"][each["exporters"][0]]["routing_key"] for name, each in pipelines.items()
+    }
+    assert keys == {"traces": "traceID", "logs": "traceID", "metrics": "service"}
     assert exporter("dns:samplers")["resolver"] == {"dns": {"hostname": "samplers", "port": "4317"}}
     with pytest.raises(TraceevalError, match="host:port"):
         exporter("${env:X}")

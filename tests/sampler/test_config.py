@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tests.sampler.cases import FRACTIONAL_COST, OTTL_COST, by_hand, every, ottl, policy
 from traceeval.common.documents import parse_yaml
 from traceeval.errors import TraceevalError
-from traceeval.sampler.writing import to_text
+from traceeval.sampler.writing import CollectorConfig
 from traceeval.tail_policy import ottl as language
 from traceeval.tail_policy.config import read_sampler
 
@@ -127,7 +127,9 @@ def test_environment_references_are_filled_in(monkeypatch):
 @given(st.text(st.sampled_from("\"'\\${}:#\n\t\x00\x85\u2028 aя😀") | st.characters(codec="utf-8")))
 def test_any_text_survives_yaml_and_ottl(text):
     policies = [ottl("o", f"name == {language.quote(text)}"), policy("string_attribute", key=text)]
-    first, second = read_sampler(parse_yaml(to_text({"policies": policies}), "c"), "c").policies
+    first, second = read_sampler(
+        parse_yaml(CollectorConfig.of({"policies": policies}).text, "c"), "c"
+    ).policies
     assert first.rule.conditions[0].args[1].value == second.rule.key == text
 
 

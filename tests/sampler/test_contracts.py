@@ -102,7 +102,11 @@ def test_derive_follows_the_teams_mapping_and_remote_parents():
 def test_the_budget_lowers_only_the_control_group():
     snapshot = week([span(n, error=n < 100) for n in range(1100)])
     size = 64 + len("request")
-    live = derive(snapshot, "live", latency=None, control=50, budget=(100 + 200) * size)
-    assert (live.measured.mandatory_bytes_per_day, live.control_percentage) == (100 * size, 10)
+    summaries = 1100 * (size + len("traceeval.summaryspans") + 8)
+    budget = summaries + (100 + 200) * size
+    live = derive(snapshot, "live", latency=None, control=50, budget=budget, summaries="spans")
+    measured = live.measured
+    assert (measured.mandatory_bytes_per_day, measured.other_bytes_per_day) == (100 * size, summaries)
+    assert live.control_percentage == 10
     with pytest.raises(te.TraceevalError, match="500MB"):
         derive(snapshot, "live", budget="plenty")

@@ -34,7 +34,7 @@ class Export(StrEnum):
     file = "file"
 
 
-Budget = Annotated[str | None, typer.Option(help="Bytes a day for kept traces, such as 20GB.")]
+Budget = Annotated[str | None, typer.Option(help="Bytes a day for all that is stored, such as 20GB.")]
 
 
 @sampler.command()
@@ -47,14 +47,17 @@ def derive(
         str, typer.Option(help="Keep each scenario's traces from this quantile; or none.")
     ] = "p99",
     cost: Annotated[str, typer.Option(help="The same for cost.")] = "p99",
-    control: Annotated[float, typer.Option(help="The percentage of other traces to keep.")] = 1,
+    control: Annotated[str, typer.Option(help="The percentage of other traces to keep.")] = "1",
     budget: Budget = None,
     by_route_class: Annotated[
         bool, typer.Option("--by-route-class", help="Thresholds per route class too.")
     ] = False,
     summaries: Annotated[
-        str, typer.Option(help="Export every span unsampled and without content (spans), or only roots.")
-    ] = "spans",
+        str | None,
+        typer.Option(
+            help="What is also stored without content: spans, roots or control. Default: spans if cheap."
+        ),
+    ] = None,
     pricing: PricingOption = None,
     contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,

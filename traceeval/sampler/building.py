@@ -3,26 +3,23 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from traceeval.common.disk import write_text
+import pandas as pd
+
 from traceeval.common.workspace import HERE
-from traceeval.display.results import mask_texts
+from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
-from traceeval.sampler import scrubbing
+from traceeval.sampler import prompts, scrubbing, storage
 from traceeval.sampler.contract import SamplerContract, find_sampler
-from traceeval.sampler.writing import Expanded, comment, to_text
+from traceeval.sampler.writing import CollectorConfig, Expanded, comment, replaceable
 from traceeval.sources.otel.maps import SUMMARY_TABLE_SUFFIX
 from traceeval.tail_policy import rules
-from traceeval.tail_policy.contract import Measured
+from traceeval.tail_policy.contract import FOLDER, NAME_KEY, Measured
 
 COLLECTOR_RELEASE = "v0.165.0"
-BUDGET_COMMENT = "budget_bytes_per_day: "
-"""Replay finds the budget in this comment, as the collector has no key for it."""
-
 EXPORT_DELAY_S = 10
 MAX_WAIT_S = 600
 _SURGE = 3
@@ -51,42 +48,35 @@ _CLICKHOUSE = {
     **_BATCHED,
 }
 _FILE = {"append": True, "create_directory": True}
-# Each is the exporter's type, then its settings for kept traces, summaries and metrics.
-_EXPORTS: dict[str, tuple[str, list[dict[str, Any]]]] = {
+# Each exporter's type, and its settings for what it stores.
+_EXPORTS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     "clickhouse": (
         "clickhouse",
-        [
-            {**_CLICKHOUSE, "traces_table_name": "otel_traces"},
-            {**_CLICKHOUSE, "traces_table_name": f"otel_traces{SUMMARY_TABLE_SUFFIX}"},
-            _CLICKHOUSE,
-        ],
+        {
+            "traces": {**_CLICKHOUSE, "traces_table_name": "otel_traces"},
+            "summaries": {**_CLICKHOUSE, "traces_table_name": f"otel_traces{SUMMARY_TABLE_SUFFIX}"},
+            "logs": _CLICKHOUSE,
+            "metrics": _CLICKHOUSE,
+        },
     ),
     "file": (
         "file",
-        [
-            {"path": _env("TRACES_FOLDER", "sampled", "/traces.jsonl"), **_FILE},
-            {"path": _env("TRACES_FOLDER", "sampled", "/summaries.jsonl"), **_FILE},
-            {"path": _env("METRICS_FILE", "span-metrics.jsonl"), **_FILE},
-        ],
+        {
+            **{
+                part: {"path": _env("TRACES_FOLDER", "sampled", f"/{part}.jsonl"), **_FILE}
+                for part in ("traces", "summaries", "logs")
+            },
+            "metrics": {"path": _env("METRICS_FILE", "span-metrics.jsonl"), **_FILE},
+        },
     ),
     "otlp": (
         "otlp_http",
-        [{"endpoint": _env(f"{part}_ENDPOINT"), **_BATCHED} for part in ("TRACES", "SUMMARIES", "METRICS")],
+        {
+            part: {"endpoint": _env(f"{part.replace('logs', 'traces').upper()}_ENDPOINT"), **_BATCHED}
+            for part in ("traces", "summaries", "logs", "metrics")
+        },
     ),
 }
-
-
-@dataclass(frozen=True, repr=False)
-class CollectorConfig:
-    text: str
-    notes: tuple[str, ...] = ()
-
-    def save(self, path: str | Path) -> Path:
-        return write_text(Path(path), self.text)
-
-    def __repr__(self) -> str:
-        size = f"A collector config of {len(self.text.splitlines()):,} lines; .save(path) writes it."
-        return "\n".join([size, *mask_texts(self.notes)])
 
 
 def build(
@@ -110,47 +100,114 @@ def build(
     """
     if not isinstance(contract, SamplerContract):
         contract = find_sampler(contract, contracts)
-    if export not in _EXPORTS:
-        raise TraceevalError(f"`export` must be one of {', '.join(_EXPORTS)}.")
+    if export not in tuple(_EXPORTS):
+        raise TraceevalError(f"`export` is {export!r}. Use one of {', '.join(_EXPORTS)}.")
     if collectors < 1:
         raise TraceevalError("`collectors` must be 1 or more.")
-    exporter, targets = _EXPORTS[export]
-    stripping, summarising = scrubbing.stripping(contract), scrubbing.summarising(contract)
-    early, late = (stripping, {}) if contract.content == "drop" else ({}, stripping)
     notes = tuple(_notes(contract, collectors))
-    budget = contract.budget_bytes_per_day
-
-    def pipeline(receiver: str, processors: dict[str, Any], *exporters: str) -> dict[str, Any]:
-        names = [name for name, settings in processors.items() if settings is not None]
-        return {"receivers": [receiver], "processors": names, "exporters": list(exporters)}
-
-    intake = {"memory_limiter": _MEMORY_LIMITER, **scrubbing.masking(contract), **early}
-    sampling = {"tail_sampling": _sizing(contract.measured, collectors) | _policies(contract, collectors)}
+    kind, targets = _EXPORTS[export]
+    exporters = {part: kind if part == "traces" else f"{kind}/{part}" for part in targets}
+    pipelines = _pipelines(contract, collectors, exporters)
+    used = {name for *_, ends in pipelines.values() for name in ends}
+    connectors = {"forward": {}, "otlp_json": {}, "span_metrics": _span_metrics(contract)}
+    labels = {"traceeval.sampler": contract.sampler_id, storage.BUDGET_KEY: contract.budget_bytes_per_day}
     config = {
         **comment(
-            f"Built by traceeval from the sampler contract {contract.sampler_id}, for OpenTelemetry "
-            f"Collector Contrib {COLLECTOR_RELEASE}. Change the contract and build again, rather than edit "
-            "this."
+            f"From the sampler contract {contract.sampler_id}, for OpenTelemetry Collector Contrib "
+            f"{COLLECTOR_RELEASE}. Change the contract and build again, rather than edit this."
         ),
-        **(comment(f"{BUDGET_COMMENT}{budget:d}") if budget else {}),
         **{key: None for note in notes for key in comment(note)},
         "receivers": _RECEIVERS,
-        "processors": intake | sampling | late | summarising,
-        "connectors": {"forward": {}, "span_metrics": _span_metrics(contract)},
-        "exporters": dict(
-            zip([exporter, f"{exporter}/summaries", f"{exporter}/metrics"], targets, strict=True)
-        ),
+        "processors": {name: each for _, steps, _ in pipelines.values() for name, each in steps.items()},
+        "connectors": {name: settings for name, settings in connectors.items() if name in used},
+        "exporters": {name: targets[part] for part, name in exporters.items() if name in used},
         "service": {
-            "pipelines": {
-                **comment("Every span is masked first. Metrics and summaries then see all of them."),
-                "traces/intake": pipeline("otlp", intake, "forward", "span_metrics"),
-                "traces/sampled": pipeline("forward", sampling, exporter),
-                "traces/summaries": pipeline("forward", late | summarising, f"{exporter}/summaries"),
-                "metrics": pipeline("span_metrics", {}, f"{exporter}/metrics"),
-            }
+            **comment("Labels on the collector's own metrics. `traceeval sampler replay` reads the budget."),
+            "telemetry": {
+                "resource": {
+                    "attributes": [
+                        {"name": key, "value": f"{value}"} for key, value in labels.items() if value
+                    ]
+                }
+            },
+            "pipelines": {name: _pipeline(*parts) for name, parts in pipelines.items()},
         },
     }
-    return CollectorConfig(to_text(config), notes)
+    return CollectorConfig.of(config, notes)
+
+
+def publish(
+    contract: SamplerContract,
+    out: str | Path | None = "collector.yml",
+    *,
+    export: str = "clickhouse",
+    contracts: str | Path = HERE.contracts,
+) -> Result:
+    """Save the contract and write its collector config, or do neither if an argument is wrong.
+
+    Args:
+        contract: A sampler contract. If a saved version says the same, that is used.
+        out: The config's file. With None, only the contract is saved.
+        export: Where the collector sends traces: "clickhouse", "otlp" or "file".
+        contracts: The folder to save in.
+
+    Examples:
+        >>> te.sampler.publish(te.sampler.derive(week, "shop"), "shop.yml").title
+        'Saved as shop-v1'
+    """
+    notes = build(contract, export=export).notes
+    config = None if out is None else replaceable(out)
+    before = set(Path(contracts, FOLDER).glob("*.yml"))
+    saved = contract.save(contracts)
+    files = {"contract": saved} | (
+        {"collector config": build(saved, export=export).save(config)} if config else {}
+    )
+    rows = pd.DataFrame({"what": list(files), "file": list(map(str, files.values()))})
+    return Result(f"{'Already saved' if saved in before else 'Saved'} as {saved.stem}", rows, notes)
+
+
+def _pipelines(
+    contract: SamplerContract, collectors: int, exporters: dict[str, str]
+) -> dict[str, tuple[list[str], dict[str, Any], list[str]]]:
+    """Each one's receivers, its processors with their settings, and its exporters."""
+    keeps_text = contract.content == "mask"
+    limiter, masking = {"memory_limiter": _MEMORY_LIMITER}, scrubbing.masking(contract)
+    stripping, sizing = scrubbing.stripping(contract), _sizing(contract.measured, collectors)
+    intake = limiter | masking | scrubbing.naming(contract) | ({} if keeps_text else stripping)
+    sampling = {"tail_sampling": sizing | _policies(contract, collectors)} | scrubbing.weighing(contract)
+    not_prompts = prompts.dropping("no_prompts", prompts.HAS_SPAN if keeps_text else scrubbing.IS_GEN_AI)
+    pipelines = {
+        "traces/intake": (["otlp"], intake, ["forward"]),
+        "traces/sampled": (
+            ["forward", "otlp_json"] if keeps_text else ["forward"],
+            sampling,
+            [exporters["traces"]],
+        ),
+        "logs": (["otlp"], limiter | not_prompts | masking, [exporters["logs"]]),
+        "metrics": (["otlp"], limiter, [exporters["metrics"]]),
+    }
+    if keeps_text:
+        only_prompts = prompts.dropping("only_prompts", f"not ({prompts.HAS_SPAN})")
+        pipelines["logs/prompts"] = (
+            ["otlp"],
+            limiter | only_prompts | masking | prompts.as_spans(),
+            ["otlp_json"],
+        )
+    if summarising := scrubbing.summarising(contract, sizing["num_traces"]):
+        pipelines["traces/summaries"] = (["forward"], summarising, [exporters["summaries"]])
+    if contract.metrics_interval_s != 0:
+        renaming = {
+            **comment("Each id in a name would be a series of its own."),
+            "transform/traceeval_series": scrubbing.transform(span=scrubbing.without_ids("span.name")),
+        }
+        pipelines["traces/counted"] = (["forward"], stripping | renaming, ["span_metrics"])
+        pipelines["metrics/spans"] = (["span_metrics"], {}, [exporters["metrics"]])
+    return pipelines
+
+
+def _pipeline(receivers: list[str], processors: dict[str, Any], exporters: list[str]) -> dict[str, Any]:
+    names = [name for name, settings in processors.items() if settings is not None]
+    return {"receivers": receivers, "processors": names, "exporters": exporters}
 
 
 def build_router(samplers: Sequence[str]) -> CollectorConfig:
@@ -176,15 +233,21 @@ def build_router(samplers: Sequence[str]) -> CollectorConfig:
         "insecure": _env("SAMPLERS_WITHOUT_TLS", "false"),
     }
     router = {"routing_key": "traceID", "protocol": {"otlp": {"tls": tls}}, "resolver": resolver}
-    pipeline = {"receivers": ["otlp"], "processors": ["memory_limiter"], "exporters": ["load_balancing"]}
+    limiter = {"memory_limiter": _MEMORY_LIMITER}
+    ends = {"traces": "load_balancing", "logs": "load_balancing", "metrics": "load_balancing/metrics"}
     config = {
-        **comment("Built by traceeval. Sends all spans of a trace to the same sampling collector."),
+        **comment("Sends all spans and log records of a trace to the same sampling collector."),
         "receivers": _RECEIVERS,
-        "processors": {"memory_limiter": _MEMORY_LIMITER},
-        "exporters": {"load_balancing": router},
-        "service": {"pipelines": {"traces": pipeline}},
+        "processors": limiter,
+        "exporters": {ends["traces"]: router, ends["metrics"]: router | {"routing_key": "service"}},
+        "service": {"pipelines": {name: _pipeline(["otlp"], limiter, [end]) for name, end in ends.items()}},
     }
-    return CollectorConfig(to_text(config))
+    return CollectorConfig.of(config)
+
+
+def _arrival_ms(measured: Measured) -> int:
+    """A prompt that is logged arrives as its trace begins, and starts the wait before any span has ended."""
+    return max(measured.longest_arrival_ms, measured.longest_latency_ms + measured.longest_after_root_ms)
 
 
 def _wait_s(longest_ms: int) -> int:
@@ -192,7 +255,7 @@ def _wait_s(longest_ms: int) -> int:
 
 
 def _sizing(measured: Measured, collectors: int) -> dict[str, Any]:
-    wait = min(_wait_s(measured.longest_arrival_ms), MAX_WAIT_S)
+    wait = min(_wait_s(_arrival_ms(measured)), MAX_WAIT_S)
     after_root = _wait_s(measured.longest_after_root_ms)
     rate = math.ceil(measured.peak_traces_per_second / collectors)
     traces = max(1000, rate * (wait + 1) * _SURGE)
@@ -205,8 +268,8 @@ def _sizing(measured: Measured, collectors: int) -> dict[str, Any]:
     }
     return {
         **comment(
-            f"In {measured.traces:,} measured traces, spans kept arriving for up to "
-            f"{measured.longest_arrival_ms / 1000:,.1f} s. The wait is a quarter more, plus {EXPORT_DELAY_S} "
+            f"In {measured.traces:,} measured traces, spans and logs could arrive for up to "
+            f"{_arrival_ms(measured) / 1000:,.1f} s. The wait is a quarter more, plus {EXPORT_DELAY_S} "
             f"s for the SDK's batching, and at most {MAX_WAIT_S} s. It must cover the slowest traces, whose "
             "root comes last."
         ),
@@ -238,7 +301,7 @@ def _policies(contract: SamplerContract, collectors: int) -> dict[str, Any]:
     }
 
 
-def _span_metrics(contract: SamplerContract) -> dict[str, Any]:
+def latency_buckets(contract: SamplerContract) -> list[int]:
     thresholds = {t.latency_ms_gte for t in contract.thresholds if t.latency_ms_gte}
     top = 2 * max(contract.measured.longest_latency_ms, 30_000, *thresholds)
     buckets = set(thresholds if len(thresholds) <= _MAX_THRESHOLD_BUCKETS else ())
@@ -246,31 +309,46 @@ def _span_metrics(contract: SamplerContract) -> dict[str, Any]:
         buckets.add(bound)
         if bound >= top:
             break
+    return sorted(buckets)
+
+
+def dimensions(contract: SamplerContract) -> tuple[str, ...]:
     attributes = contract.attributes
     keys = [*attributes.scenario, *attributes.route_class, *attributes.outcome, *attributes.tool_spans]
+    return tuple(key for key in rules.plain_keys(keys) if key not in ("service.name", NAME_KEY))
+
+
+def _span_metrics(contract: SamplerContract) -> dict[str, Any]:
+    buckets = [f"{bound}ms" for bound in latency_buckets(contract)]
     return {
         **comment("The default buckets end at 15 s. These reach twice the slowest measured trace."),
-        "histogram": {"unit": "ms", "explicit": {"buckets": [f"{bound}ms" for bound in sorted(buckets)]}},
-        "dimensions": [{"name": key} for key in rules.plain_keys(keys) if key != "service.name"],
-        "aggregation_cardinality_limit": 20_000,
+        "histogram": {"unit": "ms", "explicit": {"buckets": buckets}},
+        "dimensions": [{"name": key} for key in dimensions(contract)],
+        "aggregation_cardinality_limit": storage.MAX_SERIES,
+        **comment("Each flush writes every series, until its release has been silent for a day."),
+        "metrics_flush_interval": f"{contract.metrics_interval_s or 60}s",
+        "metrics_expiration": "24h",
     }
 
 
 def _notes(contract: SamplerContract, collectors: int) -> list[str]:
     measured, notes = contract.measured, []
     allowance = rules.control_allowance(contract)
-    if allowance == 0:
+    if measured.mandatory_bytes_per_day >= (contract.budget_bytes_per_day or math.inf):
         notes.append(
             f"Incident: the mandatory classes alone took {measured.mandatory_bytes_per_day:,} bytes on their "
             f"heaviest day, against a budget of {contract.budget_bytes_per_day:,d}. They are all kept; the "
             "control group gets nothing. Find what grew, or raise the budget or the thresholds."
         )
-    elif allowance and measured.ordinary_bytes_per_day * contract.control_percentage / 100 > allowance:
+    elif (
+        allowance is not None
+        and measured.ordinary_bytes_per_day * contract.control_percentage > 100 * allowance
+    ):
         notes.append(
-            "The control group is larger than what the budget leaves it, so its limiter will cut it and "
-            "weights will be too low. Lower `control_percentage`."
+            "The control group is larger than what the budget leaves it, so some of its traces will keep "
+            "only their summaries. Lower `control_percentage`, or raise the budget."
         )
-    if _wait_s(measured.longest_arrival_ms) > MAX_WAIT_S:
+    if _wait_s(_arrival_ms(measured)) > MAX_WAIT_S:
         notes.append(
             f"Some traces outlast the longest wait, {MAX_WAIT_S} s, and are decided without their root. "
             "`traceeval sampler replay` shows what that loses."

@@ -1,14 +1,28 @@
 """A replay's traffic and bytes, drawn from its rows per day and class."""
 
 import pandas as pd
+from pydantic import ByteSize
 
 from traceeval import charts
 from traceeval.charts import views
-from traceeval.charts.theme import BLUE, GREY, INK, ORANGE, Spec
+from traceeval.charts.theme import BLUE, GREEN, GREY, INK, ORANGE, PINK, Spec
 from traceeval.charts.views import layer, number, word
 
 _DAY = word("day", "Day (UTC)", axis={"labelAngle": 0, "labelOverlap": True})
 _OTHERS = "(other policies)"
+_BYTES = {"format": "~s", "labelExpr": "datum.label + 'B'", "tickCount": 6}
+PARTS = {
+    "mandatory_bytes": "mandatory classes",
+    "control_bytes": "control group",
+    "summary_bytes": "summaries",
+    "metric_bytes": "span metrics",
+}
+"""What a config stores, by the column of a replay's days."""
+_COLOURS = dict(zip(PARTS.values(), (BLUE, ORANGE, GREEN, PINK), strict=True))
+
+
+def size_text(size: float) -> str:
+    return ByteSize(size).human_readable(decimal=True, separator=" ").replace("KB", "kB")
 
 
 def traffic_chart(days: pd.DataFrame) -> "charts.Chart":
@@ -27,49 +41,48 @@ def traffic_chart(days: pd.DataFrame) -> "charts.Chart":
 
 
 def bytes_chart(classes: pd.DataFrame, days: pd.DataFrame, budget: int | None) -> "charts.Chart":
-    """`classes` are those that are kept."""
-    title = "Kept bytes by class"
-    if classes.empty:
-        return views.nothing(title, "No trace is kept.")
+    """`classes` are the mandatory ones."""
+    today, stored, heaviest = days.bytes.sum(), days.stored_bytes.sum(), days.stored_bytes.max()
     largest = classes.nlargest(views.MAX_GROUPS, "bytes").policy
-    classes = classes.assign(policy=classes.policy.where(classes.policy.isin(largest), _OTHERS))
-    classes = classes.groupby("policy", sort=False, as_index=False)[["traces", "bytes"]].sum()
-    rows = classes[["traces", "bytes"]].assign(
-        g=range(len(classes)), label=[f"{n:,} traces" for n in classes.traces]
+    sizes = classes.bytes.groupby(
+        classes.policy.where(classes.policy.isin(largest), _OTHERS), sort=False
+    ).sum()
+    parts = days[list(PARTS)].sum().rename(PARTS)
+    # A row of the chart is a name with its bytes by part.
+    named = [("today", {"today": today}), ("with this sampler", dict(parts))]
+    named += [(f"· {name}", {parts.index[0]: size}) for name, size in sizes.items()]
+    named += [(f"· {name}", {name: size}) for name, size in parts.iloc[1:].items()]
+    bars = pd.DataFrame(
+        {"g": place, "part": part, "bytes": size, "total": sum(row.values())}
+        for place, (_, row) in enumerate(named)
+        for part, size in row.items()
     )
-    size = {"format": "~s", "labelExpr": "datum.label + 'B'", "tickCount": 6}
+    bars["label"] = [f"{size_text(total)}, {total / max(1, today):.1%}" for total in bars.total]
+    bars["label"] = bars.label.mask(bars.duplicated("g"), "")
     shared: Spec = {
-        "y": views.named_rows(),
-        "tooltip": views.tips(("traces", "Traces", ","), ("bytes", "Bytes", ",")),
+        "color": views.colours("part", {"today": GREY} | _COLOURS),
+        "order": {"field": "place"},
+        "tooltip": views.tips(("part", "Stored"), ("bytes", "Bytes", ",")),
     }
-    by_class = [
-        layer(
-            "bar",
-            {"color": INK, "opacity": 0.6},
-            x=number("bytes", "Bytes in the window", axis=size),
-            **shared,
-        ),
-        layer("text", {"align": "left", "dx": 5}, x="bytes", text=word("label"), **shared),
+    whole = [
+        layer("bar", x=number("bytes", "In the window", axis=_BYTES), y=views.named_rows(), **shared),
+        layer("text", views.BESIDE, "datum.label", x="total", y=views.named_rows(), text=word("label")),
     ]
-    daily = days[["day", "mandatory_bytes", "kept_bytes"]].assign(budget=budget or 0)
-    tooltip = views.tips(
-        ("day", "Day"), ("mandatory_bytes", "Mandatory", ","), ("kept_bytes", "All kept", ",")
-    )
-    shared = {"x": _DAY, "tooltip": tooltip}
-    by_day = views.keyed(
-        (
-            "mandatory classes",
-            BLUE,
-            layer("bar", y=number("mandatory_bytes", "Bytes a day", axis=size), **shared),
-        ),
-        ("control group", ORANGE, layer("bar", y="mandatory_bytes", y2="kept_bytes", **shared)),
-        *([("budget", INK, layer("rule", {"strokeDash": [5, 3]}, y="budget"))] if budget else ()),
-    )
-    panels = [views.single(rows, by_class, {"step": 24}), views.single(daily, by_day, 200)]
-    total = f"{days.kept_bytes.sum() / days.bytes.sum():.1%} of the bytes are kept."
-    view = {
-        "data": panels[0].pop("data"),
-        "vconcat": panels,
-        "resolve": {"legend": {"color": "independent"}, "scale": {"color": "independent"}},
-    }
-    return charts.themed(view, title, [total], list(classes.policy))
+    daily = days.rename(columns=PARTS).melt("day", list(_COLOURS), "part", "size")
+    daily = daily.rename(columns={"size": "bytes"})
+    by_day = [layer("bar", x=_DAY, y=number("bytes", "Stored a day", axis=_BYTES), **shared)]
+    notes = [f"{size_text(stored)} in place of {size_text(today)}: {stored / max(1, today):.1%}."]
+    if budget:
+        notes.append(f"The heaviest day takes {size_text(heaviest)} of a budget of {size_text(budget)}.")
+    if budget and budget <= 4 * heaviest:  # a line far above would flatten the bars
+        at = {"datum": budget}
+        said = {"align": "left", "x": "width", "dx": 5}
+        by_day.append(layer("rule", {"strokeDash": [5, 3], "color": INK}, "datum.first", y=at))
+        by_day.append(layer("text", said, "datum.first", y=at, text={"value": "budget"}))
+    daily = daily.assign(place=range(len(daily)), first=(daily.index == 0).astype(int))
+    panels = [
+        views.single(bars.assign(place=bars.index), whole, {"step": 24}),
+        views.single(daily, by_day, 180),
+    ]
+    view = {"data": panels[0].pop("data"), "vconcat": panels}
+    return charts.themed(view, "All that the sampler stores", notes, [name for name, _ in named])

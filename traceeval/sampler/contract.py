@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from traceeval.common import versions
-from traceeval.common.documents import plain_decimal
+from traceeval.common.documents import content_sha256, parse_yaml, plain_decimal
 from traceeval.common.workspace import HERE
 from traceeval.display.results import Result
 from traceeval.tail_policy.contract import FOLDER, TailPolicy, Threshold, find_policy
@@ -24,22 +24,24 @@ class SamplerContract(TailPolicy):
     def __repr__(self) -> str:
         return repr(self.table())
 
+    __str__ = __repr__
+
     def _repr_html_(self) -> str:
         return self.table()._repr_html_()
 
     def save(self, contracts: str | Path = HERE.contracts) -> Path:
         """Publish as the next version of this name. If a version says the same, that is returned."""
 
-        def numbered(version: str) -> "SamplerContract":
-            return self.model_copy(update={"sampler_id": version})
+        def text(version: str) -> str:
+            return self.model_copy(update={"sampler_id": version}).to_yaml()
 
-        return versions.publish_next(
-            Path(contracts),
-            FOLDER,
-            versions.split_version(self.sampler_id)[0],
-            is_same=lambda path: find_sampler(path) == numbered(path.stem),
-            text=lambda version: numbered(version).to_yaml(),
-        )[0]
+        def is_same(path: Path) -> bool:
+            # As files, since the evidence has other types once it is read back.
+            both = (text(path.stem), find_sampler(path).to_yaml())
+            return len({content_sha256(parse_yaml(each, str(path))) for each in both}) == 1
+
+        name = versions.split_version(self.sampler_id)[0]
+        return versions.publish_next(Path(contracts), FOLDER, name, is_same, text)[0]
 
 
 def find_sampler(version_or_path: str | Path, contracts: str | Path = HERE.contracts) -> SamplerContract:

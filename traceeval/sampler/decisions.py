@@ -12,6 +12,7 @@ import ibis.expr.types as ir
 
 from traceeval.clickhouse import functions as ch
 from traceeval.common.window import SECOND_NS
+from traceeval.sampler.storage import Storage
 from traceeval.schema.spans import SUMMARY_KEY, KeysInUse
 from traceeval.schema.values import is_possible
 from traceeval.tail_policy.config import Sampler
@@ -20,17 +21,14 @@ from traceeval.tail_policy.matching import FALSE, TRUE, Matcher, Test, both, eit
 from traceeval.tail_policy.policies import LIMITERS, Attribute, Latency, Policy
 
 TOO_LARGE = "maximum_trace_size_bytes"
-# What ids, times and framing add to a span and to each attribute in OTLP protobuf.
-SPAN_OVERHEAD_BYTES, ATTRIBUTE_OVERHEAD_BYTES = 64, 8
-
 _NEVER = 2**63 - 1
 
 
 class Questions:
     """What the policies ask about a trace's spans, each question once."""
 
-    def __init__(self, sampler: Sampler, extra: tuple[Policy, ...] = ()) -> None:
-        self.sampler = sampler
+    def __init__(self, sampler: Sampler, storage: Storage, extra: tuple[Policy, ...] = ()) -> None:
+        self.sampler, self.storage = sampler, storage
         self.asked: dict[str, Policy] = {}
         self._columns: dict[object, str] = {}
         for policy in (*sampler.every_policy(), *extra):
@@ -43,7 +41,7 @@ class Questions:
         return self._columns[policy.rule]
 
     def facts(self, spans: ir.Table, in_use: KeysInUse) -> ir.Table:
-        """A span is taken to reach the collector when it ends."""
+        """A span is taken to reach the collector when it ends. Summaries keep the keys of `in_use`."""
         matcher = Matcher(spans, in_use)
         end = spans.start_ns + is_possible(spans.duration_ns).ifelse(spans.duration_ns, 0)
         tests = {
@@ -54,23 +52,31 @@ class Questions:
             for name, policy in self.asked.items()
             if isinstance(policy.rule, Attribute)
         }
-        # About the size of a span in OTLP protobuf, leaving out its resource.
-        size = spans.text_bytes + ch.size(spans.attributes) * ATTRIBUTE_OVERHEAD_BYTES + SPAN_OVERHEAD_BYTES
+        sized = self.storage.of_span(spans, in_use.span - {SUMMARY_KEY} | in_use.resource)
+        size = sized.pop("bytes")
         if SUMMARY_KEY in in_use.span:
             size = ch.map_has(spans.attributes, SUMMARY_KEY).ifelse(0, size)
         copy_of = ch.hash64(spans.span_id, ch.filled(spans.span_id).ifelse(0, end))
-        each_span = {"end": end, "bytes": ch.to_integer(size), "key": copy_of}
+        each_span = {
+            "end": end,
+            "bytes": ch.to_integer(size),
+            "stripped": sized.pop("stripped"),
+            "key": copy_of,
+        }
         each_span |= {"start": spans.start_ns} if len(tests) < len(self.asked) else {}
         # Each holds when the first span that answers yes arrived.
         times = {
             name: test.ifelse(end, _NEVER) for name, test in (tests | {"root": spans.parent_id == ""}).items()
         }
-        rows = spans.select("trace_id", **each_span, **times, **mistyped)
+        rows = spans.select("trace_id", **each_span, **times, **mistyped, **sized, began=spans.start_ns)
         traces = rows.group_by("trace_id").aggregate(
             # Arrays of plain numbers are collected twice as fast as one of tuples.
             **{f"all_{name}": rows[name].collect() for name in each_span},
             **{f"{name}_at": rows[name].min() for name in times},
             **{f"any_{name}": rows[name].any() for name in mistyped},
+            root_bytes=ch.first_by(rows.stripped, rows.began),
+            label_bytes=rows.labels.mean(),
+            series=rows.series.collect(distinct=True),
         )
         delivered = {name: traces[f"all_{name}"] for name in each_span}
         if SUMMARY_KEY in in_use.span:  # of a span and its summary, the span counts
@@ -79,8 +85,9 @@ class Questions:
                 for name, values in delivered.items()
             }
         copies = ch.occurrences(delivered["key"])
-        ends, sizes = (
-            ch.array_filter(lambda _, copy: copy == 1, delivered[name], copies) for name in ("end", "bytes")
+        ends, sizes, stripped = (
+            ch.array_filter(lambda _, copy: copy == 1, delivered[name], copies)
+            for name in ("end", "bytes", "stripped")
         )
         first, last = ch.array_min(traces.all_end), ch.array_max(traces.all_end)
         decided = self._decided_at(first, traces.root_at)
@@ -93,6 +100,10 @@ class Questions:
                 )
         return traces.select(
             "trace_id",
+            "root_bytes",
+            "label_bytes",
+            "series",
+            stripped_bytes=ch.array_sum(stripped),
             spans=ch.size(ends),
             bytes=ch.array_sum(sizes),
             late_spans=ch.size(late_sizes),

@@ -1,11 +1,11 @@
 """What a collector config would keep of stored traces, and what that would cost and lose."""
 
 import html
-import re
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import ibis
 import ibis.expr.types as ir
@@ -18,24 +18,21 @@ from traceeval.api.snapshot import Snapshot
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.embedded import local
 from traceeval.common.documents import parse_yaml, read_yaml
-from traceeval.common.window import SECOND_NS
+from traceeval.common.window import DAY_NS, nanoseconds
+from traceeval.common.wording import counted
 from traceeval.common.workspace import HERE
 from traceeval.display.results import Result, mask_texts, write_rows
 from traceeval.sampler import building
-from traceeval.sampler.building import BUDGET_COMMENT, CollectorConfig
-from traceeval.sampler.charts import bytes_chart, traffic_chart
+from traceeval.sampler.charts import PARTS, bytes_chart, size_text, traffic_chart
 from traceeval.sampler.contract import SamplerContract, find_sampler
 from traceeval.sampler.decisions import chance
+from traceeval.sampler.findings import caveats, findings, losses
 from traceeval.sampler.running import Run, no_traces, run
-from traceeval.schema.spans import SUMMARY_KEY
+from traceeval.sampler.storage import Storage
+from traceeval.sampler.writing import CollectorConfig
 from traceeval.tail_policy.config import Sampler, read_sampler
 from traceeval.tail_policy.contract import parse_budget
-from traceeval.tail_policy.matching import ATTRIBUTE_TYPES, both, negated
-from traceeval.tail_policy.ottl import COMPARISONS, Apply, Field, Literal, walk
-from traceeval.tail_policy.policies import Attribute
-
-if TYPE_CHECKING:
-    pass
+from traceeval.tail_policy.matching import both, negated
 
 DROPPED = "(dropped)"
 _AMOUNTS = ["traces", "spans", "bytes"]
@@ -45,7 +42,6 @@ _KINDS = {
     "slow": "slow traces (from their scenario's p99)",
     "costly": "costly traces (from their scenario's p99)",
 }
-_TYPE_NAMES = {"bool": "a boolean", "int": "an integer", "str": "a string"}
 
 
 def replay(
@@ -70,15 +66,14 @@ def replay(
         >>> "(dropped)" in set(replay.to_pandas().policy)
         True
     """
-    sampler, own_budget = load_config(config, processor, contracts)
-    budget = parse_budget(budget) or own_budget
-    return Replay(snapshot, run(snapshot, sampler, _kinds_of_trace(snapshot)), budget)
+    sampler, storage = load_config(config, processor, contracts)
+    budget = parse_budget(budget) or storage.budget
+    return Replay(snapshot, run(snapshot, sampler, storage, _kinds_of_trace(snapshot)), budget)
 
 
 def load_config(
     config: CollectorConfig | SamplerContract | str | Path, processor: str | None, contracts: str | Path
-) -> tuple[Sampler, int | None]:
-    """The sampler, and the budget if the config came from a contract that has one."""
+) -> tuple[Sampler, Storage]:
     origin = "The built config"
     if isinstance(config, str | Path):
         path = Path(config)
@@ -88,13 +83,13 @@ def load_config(
         if is_version or "sampler_id" in (data := read_yaml(path)):
             config = find_sampler(config, contracts)
         else:
-            origin, text = str(path), path.read_text(encoding="utf-8", errors="replace")
+            origin = str(path)
     if isinstance(config, SamplerContract):
         config = building.build(config)
     if isinstance(config, CollectorConfig):
-        data, text = parse_yaml(config.text, origin), config.text
-    budget = re.search(rf"^# {BUDGET_COMMENT}(\d{{1,18}})\s*$", text, re.MULTILINE)
-    return read_sampler(data, origin, processor), int(budget[1]) if budget else None
+        data = parse_yaml(config.text, origin)
+    sampler = read_sampler(data, origin, processor)
+    return sampler, Storage.of(sampler.config, origin)
 
 
 def _kinds_of_trace(snapshot: Snapshot) -> dict[str, ir.Value]:
@@ -120,12 +115,18 @@ def _kinds_of_trace(snapshot: Snapshot) -> dict[str, ir.Value]:
     return {name: test.fill_null(False) for name, test in kinds.items()}
 
 
+class Bill(Result):
+    def readable(self) -> pd.DataFrame:
+        rows = self.rows.assign(bytes=self.rows.bytes.map(size_text))
+        return rows.rename(columns={"bytes": "size"}).round(1)
+
+
 class Replay(Result):
     """Its rows are traces, spans and bytes per day and class. A class is the policy that takes the credit."""
 
     def __init__(self, snapshot: Snapshot, played: Run, budget: int | None) -> None:
         self._run = played
-        self._ranges = snapshot.ranges
+        self._ranges, self._window = snapshot.ranges, snapshot.window
         self.budget = budget
         self._counts = self._count()
         if self._counts.empty:
@@ -136,10 +137,13 @@ class Replay(Result):
             drop=True
         )
         self._order = order
+        self._controls = [policy.name for policy in played.questions.sampler.policies if chance(policy) < 100]
         super().__init__(f"What the sampler would keep, {snapshot.window}", rows)
         self.incidents = list(self._incidents())
         """Days on which the mandatory classes alone exceed the budget."""
-        self.notes = [*self.incidents, *self._findings(), *self._losses(), *self._caveats(), *snapshot.notes]
+        totals = self._counts.sum(numeric_only=True)
+        found = (note for notes in (findings, losses, caveats) for note in notes(played, totals))
+        self.notes = [*self.incidents, *self._over_budget(), *found, *snapshot.notes]
 
     @cached_property
     def traces(self) -> ir.Table:
@@ -184,17 +188,33 @@ class Replay(Result):
     @cached_property
     def days(self) -> Result:
         rows = self.rows
-        controls = [policy.name for policy in self._run.questions.sampler.policies if chance(policy) < 100]
         days = rows.assign(
             **{f"kept_{name}": rows[name] * rows.kept for name in _AMOUNTS},
-            mandatory_bytes=rows.bytes * (rows.kept & ~rows.policy.isin(controls)),
+            mandatory_bytes=rows.bytes * (rows.kept & ~rows.policy.isin(self._controls)),
         )
         days = days.drop(columns=["policy", "kept", "spans"]).groupby("day", as_index=False).sum()
-        if self.budget:
-            days["budget_percent"] = 100 * days.kept_bytes / self.budget
-        return Result(
-            "By day" + (f", against a budget of {self.budget:,} bytes" if self.budget else ""), days
+        sums = self._counts.groupby("day")[["today_bytes", "summary_bytes"]].sum().reset_index(drop=True)
+        days = days.assign(
+            bytes=sums.today_bytes,
+            control_bytes=days.kept_bytes - days.mandatory_bytes,
+            summary_bytes=sums.summary_bytes,
+            metric_bytes=self._metric_bytes(days.day),
         )
+        days["stored_bytes"] = days[list(PARTS)].sum(axis="columns")
+        if self.budget:
+            days["budget_percent"] = 100 * days.stored_bytes / self.budget
+        return Result(
+            "By day" + (f", against a budget of {size_text(self.budget)}" if self.budget else ""), days
+        )
+
+    @cached_property
+    def bill(self) -> Result:
+        """All that the config stores of these traces, beside what they take today."""
+        names = {"bytes": "today", "stored_bytes": "with this sampler"}
+        names |= {column: f"· {name}" for column, name in PARTS.items()}
+        sizes = self.days.rows[list(names)].sum()
+        rows = pd.DataFrame({"stored": list(names.values()), "bytes": sizes.to_numpy()})
+        return Bill("Storage", rows.assign(percent_of_today=100 * rows.bytes / max(1, sizes["bytes"])))
 
     @cached_property
     def survival(self) -> Result:
@@ -216,9 +236,11 @@ class Replay(Result):
         return traffic_chart(self.days.rows)
 
     def bytes_chart(self) -> "charts.Chart":
-        """Kept bytes by class, and by day against the budget."""
+        """All that is stored beside today's bytes, and by day against the budget."""
         classes = self.readable()
-        return bytes_chart(classes[classes.policy != DROPPED], self.days.rows, self.budget)
+        return bytes_chart(
+            classes[~classes.policy.isin([DROPPED, *self._controls])], self.days.rows, self.budget
+        )
 
     def to_text(self, max_rows: int | None = None) -> str:
         return "\n\n".join(part.to_text(max_rows) for part in self._sections())
@@ -231,14 +253,31 @@ class Replay(Result):
         return first.to_html(max_rows) + "".join(titled)
 
     def _sections(self) -> list[Result]:
-        last = Result(self.survival.title, self.survival.rows, self.notes)
-        return [Result(self.title, self.readable()), self.days, last]
+        days = self.days.rows
+        sizes = {"today": days.bytes.map(size_text), "stored": days.stored_bytes.map(size_text)}
+        daily = days[["day", "traces", "kept_traces"]].assign(**sizes).join(days.filter(["budget_percent"]))
+        return [
+            Result(self.title, self.readable()),
+            self.bill,
+            Result(self.days.title, daily),
+            Result(self.survival.title, self.survival.rows, self.notes),
+        ]
+
+    def _metric_bytes(self, days: pd.Series) -> list[int]:
+        storage = self._run.questions.storage
+        if not storage.metrics_interval:
+            return [0] * len(days)
+        flush = storage.flush_bytes(self._run.traces)
+        since, until = nanoseconds(self._window.since), nanoseconds(self._window.until)
+        covered = (min(until, day.value + DAY_NS) - max(since, day.value) for day in pd.to_datetime(days))
+        return [flush * math.ceil(length / storage.metrics_interval) for length in covered]
 
     def _lost(self) -> ir.BooleanValue:
         return both(self._run.whole.kept, negated(self._run.in_time.kept))
 
     def _count(self) -> pd.DataFrame:
         traces, judge, lost = self._run.traces, self._run.whole, self._lost()
+        storage = self._run.questions.storage
         marks: dict[str, Any] = {
             **{
                 name: traces[name]
@@ -249,7 +288,9 @@ class Replay(Result):
             **{f"vote_{number}": vote for number, vote in enumerate(judge.votes.values())},
             "traces": ibis.literal(1),
             "spans": traces.spans,
-            "bytes": traces.bytes,
+            "bytes": judge.kept.ifelse(storage.kept_bytes(traces), traces.bytes),
+            "today_bytes": traces.today_bytes,
+            "summary_bytes": storage.summary_bytes(traces),
             "late": traces.late_spans > 0,
             "lost": lost,
             "lost_spans": lost.ifelse(traces.spans, 0),
@@ -273,100 +314,6 @@ class Replay(Result):
                 "the thresholds."
             )
 
-    def _findings(self) -> Iterator[str]:
-        played, totals = self._run, self._counts.sum(numeric_only=True)
-        sampler, in_use = played.questions.sampler, played.in_use
-        yield from sampler.findings
-        places = {
-            "any": in_use.span | in_use.resource,
-            "attributes": in_use.span,
-            "resource.attributes": in_use.resource,
-            "spanevent.attributes": in_use.event,
-        }
-        silent = {name for number, name in enumerate(played.whole.votes) if not totals[f"vote_{number}"]}
-        for policy in sampler.policies:
-            missing = sorted({f"`{f.key}`" for f in policy.attributes() if f.key not in places[f.path]})
-            if missing:
-                yield (
-                    f"`{policy.name}` reads {', '.join(missing)}, which no stored span has where it looks. "
-                    "Check the spelling against the instrumentation."
-                )
-            elif policy.name in silent and chance(policy) == 100:
-                yield f"`{policy.name}` matches no stored trace."
-            for part in policy.walk():
-                if isinstance(part.rule, Attribute) and (
-                    count := totals[f"{played.questions.column(part)}_mistyped"]
-                ):
-                    yield (
-                        f"In {count:,} traces `{part.rule.key}` is not "
-                        f"{_TYPE_NAMES[ATTRIBUTE_TYPES[part.type]]}, so `{policy.name}` reads it as 0, false "
-                        "or empty. Use an `ottl_condition`."
-                    )
-
-    def _losses(self) -> Iterator[str]:
-        settings, totals = self._run.questions.sampler.settings, self._counts.sum(numeric_only=True)
-        if totals.late:
-            yield (
-                f"Estimate: {totals.late:,} traces have spans that come after the decision (`decision_wait` "
-                f"is {settings.decision_wait / SECOND_NS:g} s). Of those shown as kept, {totals.lost:,}, "
-                f"with {totals.lost_spans:,} spans, would be lost. It takes a span to arrive when it ends."
-            )
-        if totals.traces > settings.num_traces and not settings.block_on_overflow:
-            traces = self._run.traces
-            # Traces that arrived earlier in the same stretch of one wait, and are undecided at its end.
-            wait = max(settings.decision_wait, SECOND_NS)
-            stretch = traces.arrived_ns // wait
-            waiting = traces.filter(traces.decided_ns >= (stretch + 1) * wait)
-            counted = waiting.group_by(stretch=waiting.arrived_ns // wait).aggregate(n=waiting.count())
-            (peak,) = local().rows(counted.aggregate(most=counted.n.max()))
-            if peak["most"] > settings.num_traces:
-                yield (
-                    f"Estimate: {peak['most']:,} traces wait at once, but `num_traces` is "
-                    f"{settings.num_traces:,}. One collector would lose the oldest undecided, errors "
-                    "included. Raise it."
-                )
-
-    def _caveats(self) -> Iterator[str]:
-        played = self._run
-        sampler = played.questions.sampler
-        for top in sampler.policies:
-            parts = list(top.walk())
-            if refused := [count for limit, count in played.refused.items() if limit.policy in parts]:
-                yield (
-                    f"Estimate: `{top.name}` is rate-limited, which depends on the collector's clock. "
-                    f"On one collector the limit would turn away {sum(refused):,} traces."
-                )
-            if any(part.type == "latency" and part.rule.upper_threshold_ms for part in parts):
-                yield (
-                    f"Estimate: with an upper threshold, `{top.name}` depends on the order in which spans "
-                    "arrive, and can keep a trace that ends up longer."
-                )
-        if sampler.settings.maximum_trace_size_bytes:
-            yield "Estimate: `maximum_trace_size_bytes` is compared with estimated sizes."
-        if not played.typed and (assumed := sorted(set(_assumed_types(sampler)))):
-            yield (
-                "This table keeps values as text, so each is assumed to have the type that its policy "
-                f"compares it with, where the text allows: {'; '.join(assumed)}. A double such as 5.0 looks "
-                "like an integer."
-            )
-        if SUMMARY_KEY in played.in_use.span or self._counts.weighted.sum():
-            yield (
-                "This store is already sampled. Counts are of the traces that it holds, unweighted. "
-                "Summaries have only the keys that figures need, and their traces get the mean size of kept "
-                "spans."
-            )
-        yield "Bytes estimate uncompressed OTLP, without resources and summaries."
-
-
-def _assumed_types(sampler: Sampler) -> Iterator[str]:
-    names = _TYPE_NAMES | {"int": "a number", "float": "a number"}
-    for policy in sampler.every_policy():
-        if isinstance(policy.rule, Attribute):
-            yield f"`{policy.rule.key}` {_TYPE_NAMES[ATTRIBUTE_TYPES[policy.type]]}"
-        for node in (
-            node for condition in getattr(policy.rule, "conditions", ()) for node in walk(condition)
-        ):
-            if isinstance(node, Apply) and node.name in COMPARISONS:
-                keys = [arg.key for arg in node.args if isinstance(arg, Field) and arg.key]
-                kinds = [arg.kind for arg in node.args if isinstance(arg, Literal) and arg.kind in names]
-                yield from (f"`{key}` {names[kind]}" for key in keys for kind in kinds)
+    def _over_budget(self) -> Iterator[str]:
+        if self.budget and (over := (self.days.rows.stored_bytes > self.budget).sum()) > len(self.incidents):
+            yield f"All that is stored would exceed the budget on {counted(over, 'day')}."

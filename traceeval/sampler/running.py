@@ -20,6 +20,7 @@ from traceeval.common.window import HOUR_NS, SECOND_NS
 from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
 from traceeval.sampler.decisions import Judge, Limit, Questions
+from traceeval.sampler.storage import Storage
 from traceeval.schema.spans import SUMMARY_KEY, KeysInUse
 from traceeval.snapshots.data import SnapshotData
 from traceeval.sources.base import SpanLayout, keys_in_use
@@ -33,7 +34,7 @@ from traceeval.tail_policy.policies import Policy
 class Run:
     questions: Questions
     traces: ir.Table
-    """Each trace's facts, its columns from the snapshot."""
+    """Each trace's facts, and its columns from the snapshot. `bytes` is its size at the sampler."""
     whole: Judge
     in_time: Judge
     """Decides without the spans that come after the wait."""
@@ -44,20 +45,23 @@ class Run:
 
 
 def run(
-    snapshot: SnapshotData, sampler: Sampler, columns: dict[str, ir.Value], extra: tuple[Policy, ...] = ()
+    snapshot: SnapshotData,
+    sampler: Sampler,
+    storage: Storage,
+    columns: dict[str, ir.Value],
+    extra: tuple[Policy, ...] = (),
 ) -> Run:
     """`columns` are expressions over the snapshot's rows to carry along; `extra` policies are only asked."""
-    questions = Questions(sampler, extra)
-    keys = frozenset(
-        field.key or "" for policy in (*sampler.policies, *extra) for field in policy.attributes()
-    )
+    questions = Questions(sampler, storage, extra)
+    asked = (field.key or "" for policy in (*sampler.policies, *extra) for field in policy.attributes())
+    keys = snapshot.source.settings.mapping().value_keys().union(asked, storage.dimensions)
     folder = tempfile.TemporaryDirectory(prefix="replay-", dir=HERE.cache)
     files = _Files(Path(folder.name))
     rows, steps = snapshot.rows, Steps(local())
     roots = rows.filter(STARTS.holds(rows.trace_start_ns)).select("trace_id", "started_at", **columns)
     with span_layout(snapshot, keys) as layout:
         in_use = keys_in_use(layout, snapshot.scan)
-        read = in_use.within(keys | {SUMMARY_KEY})
+        read = in_use.within(keys)
 
         def answer(batch: Batch) -> tuple[Path, ir.Table, ir.Table]:
             with steps.batch(**batch.parameters):
@@ -76,6 +80,9 @@ def run(
     lasts_as_long_as(traces, folder.cleanup)
     if SUMMARY_KEY in in_use.span:
         traces = _with_likely_sizes(traces)
+    traces = traces.mutate(
+        today_bytes=traces.bytes, bytes=traces.stripped_bytes if storage.drops_content else traces.bytes
+    )
     limits = _Limits(traces, files)
     given_all, given_timely = (Judge(questions, traces, limits.admits, in_time) for in_time in (False, True))
     return Run(

@@ -15,10 +15,12 @@ from traceeval.errors import TraceevalError
 from traceeval.tail_policy import ottl
 from traceeval.tail_policy.policies import LIMITERS, Policy, Whole, read_policy
 
-_Duration = Annotated[int, BeforeValidator(lambda value: ottl.duration_ns(str(value)))]
+Duration = Annotated[int, BeforeValidator(lambda value: ottl.duration_ns(str(value)))]
 _REFERENCE = re.compile(r"\$\$|\$\{([^}]*)\}")
-# Processors that leave alone what a policy reads. Ours change only keys that no policy of ours reads.
-_HARMLESS = ("batch", "memory_limiter", "groupbytrace", "redaction", "transform/traceeval_mask")
+# Processors that leave alone what a policy reads, as ours do.
+_HARMLESS = re.compile(r"(batch|memory_limiter|groupbytrace|redaction)(/.*)?|\w+/traceeval_\w+")
+DRAWING = "tail_sampling/traceeval_control"
+"""Our second sampler, which only picks the control group's summaries."""
 
 
 def _whole_traces(strategy: str) -> str:
@@ -39,8 +41,8 @@ class Settings(Document):
     """The processor's keys and defaults, with durations in nanoseconds."""
 
     policies: tuple[dict[str, Any], ...]
-    decision_wait: _Duration = 30 * 10**9
-    decision_wait_after_root_received: _Duration = 0
+    decision_wait: Duration = 30 * 10**9
+    decision_wait_after_root_received: Duration = 0
     num_traces: Whole = 50_000
     block_on_overflow: bool = False
     expected_new_traces_per_sec: Whole = 0
@@ -60,6 +62,8 @@ class Sampler:
     settings: Settings
     policies: tuple[Policy, ...]
     findings: tuple[str, ...]
+    config: Mapping[str, Any]
+    """The whole config around it."""
 
     def every_policy(self) -> Iterator[Policy]:
         return (nested for policy in self.policies for nested in policy.walk())
@@ -70,13 +74,13 @@ def read_sampler(
 ) -> Sampler:
     """The sampler of a whole config, a Helm or operator file around one, or only the processor's block."""
     for wrapper in ("spec", "config"):
-        config = _block(config, wrapper) or config
-    processors = _block(config, "processors") or (
+        config = block(config, wrapper) or config
+    processors = block(config, "processors") or (
         {"tail_sampling": config} if "policies" in config else config
     )
-    pipelines = _block(_block(config, "service"), "pipelines")
-    defined = [name for name in processors if str(name).split("/")[0] == "tail_sampling"]
-    running = [name for name in defined if any(name in _names(p, "processors") for p in pipelines.values())]
+    pipelines = block(config, "service", "pipelines")
+    defined = [name for name in processors if str(name).split("/")[0] == "tail_sampling" and name != DRAWING]
+    running = [name for name in defined if any(name in names(p, "processors") for p in pipelines.values())]
     choices = [name for name in defined if name == processor] if processor else running or defined
     if not choices:
         raise TraceevalError(
@@ -86,8 +90,8 @@ def read_sampler(
     if len(choices) > 1:
         raise TraceevalError(f"{origin} has several samplers. Choose with --processor: {', '.join(choices)}.")
     name = choices[0]
-    block = _block(processors, name)
-    settings = validate(Settings, _expand(block, origin) if expand else block, f"{origin}, {name}")
+    own = block(processors, name)
+    settings = validate(Settings, _expand(own, origin) if expand else own, f"{origin}, {name}")
     policies = tuple(read_policy(policy, origin) for policy in settings.policies)
     for repeated, count in Counter(policy.name for policy in policies).items():
         if count > 1:
@@ -98,18 +102,20 @@ def read_sampler(
             f"`{name}` is in no pipeline, so the collector samples nothing. Add it under `service`."
         )
     for earlier in _before(name, pipelines):
-        findings += _lint_earlier(earlier, _block(processors, earlier), policies, origin)
-    return Sampler(settings, policies, tuple(dict.fromkeys(findings)))
+        findings += _lint_earlier(earlier, block(processors, earlier), policies, origin)
+    return Sampler(settings, policies, tuple(dict.fromkeys(findings)), config)
 
 
-def _block(data: Mapping[str, Any], key: str) -> dict[str, Any]:
-    value = data.get(key)
-    return value if isinstance(value, dict) else {}
+def block(data: Any, *path: str) -> dict[str, Any]:
+    """The settings under these keys; none if something else is there."""
+    for key in path:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data if isinstance(data, dict) else {}
 
 
-def _names(block: Any, key: str) -> list[str]:
-    names = block.get(key) if isinstance(block, dict) else None
-    return [str(name) for name in names] if isinstance(names, list) else []
+def names(settings: Any, key: str) -> list[str]:
+    found = block(settings).get(key)
+    return [str(name) for name in found] if isinstance(found, list) else []
 
 
 def _expand(value: Any, origin: str) -> Any:
@@ -134,13 +140,13 @@ def _expand(value: Any, origin: str) -> Any:
 
 def _before(sampler: str, pipelines: Mapping[str, Any]) -> Iterator[str]:
     """The processors that spans pass on their way to the sampler, also through connectors."""
-    reached = [p for p in pipelines.values() if sampler in _names(p, "processors")]
+    reached = [p for p in pipelines.values() if sampler in names(p, "processors")]
     for pipeline in reached:  # grows as it goes
-        processors = _names(pipeline, "processors")
+        processors = names(pipeline, "processors")
         yield from processors[: processors.index(sampler)] if sampler in processors else processors
-        connectors = {name for name in _names(pipeline, "receivers") if not name.startswith("otlp")}
+        connectors = {name for name in names(pipeline, "receivers") if not name.startswith("otlp")}
         reached += [
-            p for p in pipelines.values() if p not in reached and connectors & {*_names(p, "exporters")}
+            p for p in pipelines.values() if p not in reached and connectors & {*names(p, "exporters")}
         ]
 
 
@@ -180,16 +186,15 @@ def _lint(top: Policy, has_company: bool) -> Iterator[str]:
 
 
 def _lint_earlier(
-    name: str, block: dict[str, Any], policies: tuple[Policy, ...], origin: str
+    name: str, settings: dict[str, Any], policies: tuple[Policy, ...], origin: str
 ) -> Iterator[str]:
-    kind = name.split("/")[0]
-    if name not in _HARMLESS and kind not in _HARMLESS:
+    if not _HARMLESS.fullmatch(name):
         yield f"`{name}` runs before the sampler, but replay reads the spans as stored and does not apply it."
-    if kind != "redaction":
+    if name.split("/")[0] != "redaction":
         return
 
     def lists(field: str, key: str) -> bool:
-        entries = _expand(_names(block, field), origin)
+        entries = _expand(names(settings, field), origin)
         if not field.endswith("patterns"):
             return key in entries
         try:
@@ -199,7 +204,7 @@ def _lint_earlier(
 
     for policy in policies:
         for key in sorted({field.key or "" for field in policy.attributes()}):
-            allowed = block.get("allow_all_keys") or lists("allowed_keys", key)
+            allowed = settings.get("allow_all_keys") or lists("allowed_keys", key)
             ignored = lists("ignored_keys", key) or lists("ignored_key_patterns", key)
             if not ignored and (not allowed or lists("blocked_key_patterns", key)):
                 yield (

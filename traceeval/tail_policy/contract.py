@@ -12,6 +12,8 @@ from traceeval.common.documents import Document, Text, load, one_or_many, to_yam
 from traceeval.errors import TraceevalError
 
 FOLDER = "sampler"
+NAME_KEY = "traceeval.name"
+"""A root's name without its ids. The config writes it for the rules to read."""
 
 _Keys = Annotated[tuple[Text, ...], BeforeValidator(one_or_many)]
 _Count = Annotated[int, Field(ge=0, lt=10**18)]
@@ -43,7 +45,8 @@ class Threshold(Document):
 class Attributes(Document):
     """Where the rules look. Of several keys, the first that a span has counts.
 
-    A key is a span attribute, `resource:KEY`, or `$name` for the span's name.
+    A key is a span attribute, `resource:KEY`, `$name` for the span's name, or `traceeval.name` for that
+    name with `{id}` for its ids.
     The defaults are part of what a saved version means, so they do not follow the mapping's.
     """
 
@@ -79,6 +82,8 @@ class Measured(Document):
     """What the error, cost and latency rules keep on their heaviest day."""
     ordinary_bytes_per_day: _Count = 0
     """All other traces on their heaviest day. The control group is drawn from them."""
+    other_bytes_per_day: _Count | None = None
+    """Summaries and span metrics, which the budget must also hold."""
     traces_with_cost_total: _Count | None = None
 
 
@@ -93,8 +98,11 @@ class TailPolicy(Document):
     budget_bytes_per_day: Annotated[ByteSize, Field(gt=0, lt=10**18)] | None = None
     content: Literal["mask", "drop"] = "mask"
     """Whether kept traces keep their text, masked, or only what summaries keep."""
-    summaries: Literal["roots", "spans"] = "spans"
-    """What goes out unsampled and without content: every span, or only roots, which lack per-call figures."""
+    summaries: Literal["spans", "roots", "control"] = "spans"
+    """What also goes out without content: every span, every root, or the spans of a control group that the
+    budget may cut. With `control`, spans carry their weight."""
+    metrics_interval_s: Annotated[int, Field(ge=0, le=86_400)] | None = None
+    """How often span metrics are written. Left out, every minute; with 0, never."""
     attributes: Attributes = Attributes()
     measured: Measured
     evidence: dict[str, Any] = Field(default={})

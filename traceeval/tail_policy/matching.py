@@ -15,8 +15,10 @@ import ibis.expr.types as ir
 import re2
 
 from traceeval.clickhouse import functions as ch
+from traceeval.schema.scenarios import without_ids
 from traceeval.schema.spans import KeysInUse
 from traceeval.tail_policy import ottl
+from traceeval.tail_policy.contract import NAME_KEY
 from traceeval.tail_policy.ottl import Apply, Field, Literal, Node
 from traceeval.tail_policy.policies import Policy
 
@@ -211,6 +213,8 @@ class Matcher:
 
     def _field(self, node: Field, event: Any) -> _Value:
         spans = self.spans
+        if node == Field("attributes", NAME_KEY):
+            return _known("str", without_ids(spans["name"]))
         if node.key is not None:
             place = node.path.removesuffix("attributes").rstrip(".") or "span"
             if node.key not in getattr(self.in_use, place.replace("spanevent", "event")):

@@ -15,7 +15,7 @@ import re2
 
 from traceeval.common.documents import plain_decimal
 from traceeval.tail_policy.config import Sampler, read_sampler
-from traceeval.tail_policy.contract import Attributes, TailPolicy, Threshold
+from traceeval.tail_policy.contract import NAME_KEY, Attributes, TailPolicy, Threshold
 from traceeval.tail_policy.ottl import quote
 
 CONTROL = "control-group"
@@ -55,7 +55,8 @@ def plain_keys(keys: Iterable[str]) -> list[str]:
 def is_root(attributes: Attributes) -> str:
     if not attributes.remote_parents:
         return "IsRootSpan()"
-    marks = [f"{attribute(key)} != nil" for key in attributes.scenario if not key.startswith(("$", RESOURCE))]
+    own = [key for key in attributes.scenario if not key.startswith(("$", RESOURCE)) and key != NAME_KEY]
+    marks = [f"{attribute(key)} != nil" for key in own]
     marks += [f"span.name == {quote(name)}" for name in attributes.root_names]
     entries = ["IsRootSpan()", "span.kind == SPAN_KIND_SERVER", "span.kind == SPAN_KIND_CONSUMER", *marks]
     return f"({' or '.join(entries)})"
@@ -86,10 +87,11 @@ def as_sampler(contract: TailPolicy) -> Sampler:
 
 
 def control_allowance(contract: TailPolicy) -> int | None:
-    """Bytes a day that the control group may use: what the mandatory classes leave of the budget."""
+    """Bytes a day that the control group may use: what all else leaves of the budget."""
     if contract.budget_bytes_per_day is None:
         return None
-    return max(0, contract.budget_bytes_per_day - contract.measured.mandatory_bytes_per_day)
+    taken = contract.measured.mandatory_bytes_per_day + (contract.measured.other_bytes_per_day or 0)
+    return max(0, contract.budget_bytes_per_day - taken)
 
 
 def _control_group(contract: TailPolicy, collectors: int) -> dict[str, Any]:
