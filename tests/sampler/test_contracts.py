@@ -57,7 +57,7 @@ def test_derive_gives_each_group_its_own_thresholds_and_no_rule_that_cannot_fire
         spans += [
             span(("fast", n), 1, {"app.scenario": AWKWARD, "llm.route_class": "fast", COST: n / 1000}, ms=n),
             span(("rest", n), 1, {"app.scenario": AWKWARD, COST: n / 100}, ms=n * 10),
-            span(("none", n), 1, ms=n * 100),
+            span(("none", n), 1, ms=n * 100, name=""),
             span(("none", n), 2, {"billing.call_id": "c", "cost.amount": n}, ms=1),
         ]
     snapshot = week(spans)
