@@ -80,3 +80,10 @@ def test_a_stock_app_that_logs_its_prompts(server, tmp_path):
         for n in range(1, 11)
     )
     assert te.verify(export.path, source).ok
+
+
+def test_a_burst_of_errors_is_stored_whole(server, tmp_path):
+    """The sampler hands each trace to the exporter alone, faster than the exporter's queue empties."""
+    with Collector(build(contract(summaries="control")).text, tmp_path, server.node) as collector:
+        collector.send([request([span(n, error=True) for n in range(20_000)])])
+    assert int(server.run("SELECT count() FROM shop.otel_traces")) == 20_000

@@ -39,7 +39,8 @@ _RECEIVERS = {
     }
 }
 _MEMORY_LIMITER = {"check_interval": "1s", "limit_percentage": 80, "spike_limit_percentage": 20}
-_BATCHED = {"sending_queue": {"batch": {"min_size": 1000, "flush_timeout": "5s"}}}
+# The sampler sends each kept trace alone, so a burst of errors fills the queue. It must wait, not drop them.
+_BATCHED = {"sending_queue": {"block_on_overflow": True, "batch": {"min_size": 1000, "flush_timeout": "5s"}}}
 _CLICKHOUSE = {
     "endpoint": _env("CLICKHOUSE_ENDPOINT", "tcp://localhost:9000"),
     "username": _env("CLICKHOUSE_USER", "default"),
