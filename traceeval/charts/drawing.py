@@ -12,7 +12,7 @@ from altair.utils.schemapi import debug_mode
 
 from traceeval.charts.theme import THEME, Spec
 from traceeval.common import disk
-from traceeval.display.results import mask_texts
+from traceeval.display.hiding import Hider, Label, Name
 from traceeval.errors import TraceevalError
 
 LABEL_LENGTH = 60
@@ -52,21 +52,29 @@ def is_attended() -> bool:
 
 
 def themed(
-    view: Spec, title: str, notes: Iterable[str] = (), names: Sequence[str] = (), params: Sequence[Any] = ()
+    view: Spec,
+    title: str,
+    notes: Iterable[str] = (),
+    names: Sequence[str] = (),
+    params: Sequence[Any] = (),
+    labels: Iterable[Label] = (),
 ) -> Chart:
     """A Vega-Lite view under a title and notes, all masked.
 
     Trace text enters a chart only here. The view's data holds positions in `names`, so that no label is
     read as an expression or a field, and two that look alike once shortened stay apart.
+    `labels` are the values that the title and notes mention, with their columns.
     """
-    title, *texts = (_printable(text) for text in mask_texts([title, *names, *notes]))
-    labels = [_shortened(text) for text in texts[: len(names)]]
-    lines = [line for note in texts[len(names) :] for line in textwrap.wrap(note, 125, max_lines=3)]
+    hider = next((name.hider for name in names if isinstance(name, Name)), None) or Hider()
+    title, *texts = map(_printable, hider.texts([title, *notes], labels))
+    safe = [name if isinstance(name, Name) else hider.texts([name])[0] for name in names]
+    shown = [_shortened(_printable(name)) for name in safe]
+    lines = [line for note in texts for line in textwrap.wrap(note, 125, max_lines=3)]
     with debug_mode(False):
         return Chart(
             vconcat=[alt.NonNormalizedSpec(**{"data": alt.Undefined} | view)],
             title={"text": textwrap.shorten(title, 200), "subtitle": lines or alt.Undefined},
-            params=[alt.VariableParameter(name="names", value=labels), *params],
+            params=[alt.VariableParameter(name="names", value=shown), *params],
             config=dict(THEME),
         )
 

@@ -8,7 +8,8 @@ import pandas as pd
 
 from traceeval import charts
 from traceeval.charts.theme import MUTED, Spec
-from traceeval.display.results import format_cell, keys_of
+from traceeval.display.hiding import Hider, Name
+from traceeval.display.results import MAX_SHOWN_ROWS, format_cell, keys_of
 from traceeval.schema.columns import COST, LATENCY
 
 MAX_GROUPS = 40
@@ -27,7 +28,11 @@ class Groups:
         for key, amount in zip(keys_of(rows, self.by), rows[size].astype(float).fillna(0), strict=True):
             sizes[key] = sizes.get(key, 0) + amount
         self.keys = sorted(sizes, key=lambda key: -sizes[key])[:limit]
-        self.names = [self._name(key) for key in self.keys]
+        # In the table's order, so that a placeholder means the same in both.
+        hider, chosen = Hider(), set(self.keys)
+        order = [key for place, key in enumerate(sizes) if place < MAX_SHOWN_ROWS or key in chosen]
+        safe = {key: [hider.cell(*cell) for cell in zip(self.by, key, strict=True)] for key in order}
+        self.names: list[str] = [Name(self._name(safe[key]), hider) for key in self.keys]
         self.notes = (
             [f"The largest {limit} of {len(sizes):,} groups are shown."] if len(sizes) > limit else []
         )
@@ -41,7 +46,7 @@ class Groups:
         rows = rows.assign(g=[places.get(key, -1) for key in keys_of(rows, self.by)])
         return rows[rows.g >= 0]
 
-    def _name(self, key: tuple[Any, ...]) -> str:
+    def _name(self, key: Sequence[Any]) -> str:
         parts = (
             f"(no {name})"
             if value is None

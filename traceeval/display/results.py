@@ -13,17 +13,23 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from traceeval import masking
 from traceeval.common.documents import exact_json, plain_decimal
+from traceeval.display.hiding import Hider, Label, plain
+from traceeval.display.hiding import mask_texts as mask_texts
+from traceeval.display.hiding import masked as masked
 
 MAX_SHOWN_ROWS = 100
 UNKNOWN = "–"
+_ALL_IN_PYTHON = ".to_pandas() has them all."
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class Result:
     """A titled table with notes that say how to read it."""
+
+    labels: Sequence[Label] = ()
+    """Values that the title or notes mention, such as a filter's, with their columns."""
 
     def __init__(self, title: str, rows: pd.DataFrame, notes: Iterable[str] = ()) -> None:
         self.title = title
@@ -69,7 +75,8 @@ class Result:
 
     def write(self, stream: TextIO, form: str = "table") -> None:
         if form == "table":
-            print(self.to_text(), file=stream)
+            text = self.to_text(MAX_SHOWN_ROWS)
+            print(text.replace(_ALL_IN_PYTHON, "--format csv gives them all."), file=stream)
         else:
             write_rows([self.rows], stream, form)
 
@@ -82,50 +89,30 @@ class Result:
         return f'<div class="mathjax_ignore tex2jax_ignore">{title}{self.to_html(MAX_SHOWN_ROWS)}</div>'
 
     def _safe_title(self) -> str:
-        return format_cell(mask_texts([self.title])[0])
+        return self._safe([self.title])[0]
+
+    def safe_notes(self) -> list[str]:
+        return self._safe(self.notes)
+
+    def _safe(self, texts: Sequence[str]) -> list[str]:
+        hider = Hider()
+        hider.frame(self.rows.iloc[:MAX_SHOWN_ROWS])
+        return [format_cell(text) for text in hider.texts(texts, self.labels)]
 
     def _cells(self, max_rows: int | None) -> tuple[list[str], list[list[str]], list[bool], list[str]]:
         table = self.readable()
         shown = masked(table.iloc[:max_rows])
         rows = list(_values(shown))
         numeric = [any(_is_number(row[index]) for row in rows) for index in range(shown.shape[1])]
-        notes = [format_cell(note) for note in mask_texts(self.notes)]
+        notes = self.safe_notes()
         if len(shown) < len(table):
-            notes.insert(0, f"The first {len(shown):,} of {len(table):,} rows; .to_pandas() has them all.")
+            notes.insert(0, f"The first {len(shown):,} of {len(table):,} rows; {_ALL_IN_PYTHON}")
         return (
             [str(name) for name in shown.columns],
             [[format_cell(v) for v in row] for row in rows],
             numeric,
             notes,
         )
-
-
-def mask_texts(texts: Sequence[str]) -> list[str]:
-    """Mask labels together, so that different values stay different."""
-    scope = masking.default_masker().scope()
-    return [scope.mask(text) for text in texts]
-
-
-def masked(rows: pd.DataFrame) -> pd.DataFrame:
-    """The frame with every text cell masked. Trace and span ids stay: they lead back to the source."""
-    columns = [
-        name
-        for name, dtype in rows.dtypes.items()
-        if dtype.kind in "OU" and not str(name).endswith(("trace_id", "trace_ids", "span_id", "sha256"))
-    ]
-    cells = {name: [_plain(value) for value in rows[name]] for name in columns}
-    texts = list(dict.fromkeys(text for column in cells.values() for text in _texts(column)))
-    safe = dict(zip(texts, mask_texts(texts), strict=True))
-
-    def swap(value: Any) -> Any:
-        if isinstance(value, list):
-            return [swap(item) for item in value]
-        return safe[value] if isinstance(value, str) else value
-
-    result = rows.copy()
-    for name, column in cells.items():
-        result[name] = pd.Series(swap(column), index=rows.index, dtype=object)
-    return result
 
 
 def keys_of(rows: pd.DataFrame, by: Sequence[str]) -> list[tuple[Any, ...]]:
@@ -137,11 +124,12 @@ def keys_of(rows: pd.DataFrame, by: Sequence[str]) -> list[tuple[Any, ...]]:
 def write_rows(batches: Iterable[pd.DataFrame], stream: TextIO, form: str) -> None:
     """Stream rows as `jsonl` or `csv`, with exact amounts, and NULL as null or an empty cell."""
     writer = csv.writer(stream, lineterminator="\n")
+    hider = Hider()
     for number, batch in enumerate(batches):
         columns = [str(name) for name in batch.columns]
         if form == "csv" and number == 0:
             writer.writerow(columns)
-        for row in _values(masked(batch)):
+        for row in _values(hider.frame(batch)):
             if form == "csv":
                 writer.writerow(csv_cell(value) for value in row)
             else:
@@ -190,21 +178,5 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
-def _plain(value: Any) -> Any:
-    """A Python value for a pandas or NumPy one, and None for every kind of missing."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list | tuple):
-        return list(value)
-    return None if pd.isna(value) else value
-
-
 def _values(rows: pd.DataFrame) -> Iterator[list[Any]]:
-    return ([_plain(value) for value in row] for row in rows.itertuples(index=False, name=None))
-
-
-def _texts(values: Iterable[Any]) -> Iterator[str]:
-    for value in values:
-        if isinstance(value, list):
-            yield from _texts(value)
-        elif isinstance(value, str):
-            yield value
+    return ([plain(value) for value in row] for row in rows.itertuples(index=False, name=None))

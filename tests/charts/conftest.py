@@ -1,0 +1,1 @@
+from tests.contracts.conftest import cli  # noqa: F401
