@@ -22,6 +22,7 @@ from tests.nodes import CLUSTER, LIBRARY, TOOLS, Account, Node
 
 PASSWORD = "s3cret-Pw!7"
 READER = Account(PASSWORD, {"readonly": 1}, ("SELECT ON shop.*", "SELECT ON system.parts"))
+READER_IN_URL = f"reader:{quote(PASSWORD, safe='')}"
 
 
 def require(path):
@@ -62,7 +63,7 @@ class Database:
         self.load_accounts()
         return f"{user}:{quote(password, safe='')}"
 
-    def url(self, account=f"reader:{PASSWORD}", **options):
+    def url(self, account=READER_IN_URL, **options):
         query = f"?{urlencode(options)}" if options else ""
         return f"clickhouse://{account}@{self.address}/{self.name}{query}"
 

@@ -105,12 +105,18 @@ def test_exit_codes(copy, whole, cli):
         ({"payload_reasons": {"expired": 1}}, True),
         ({"funnel": [{"rule": "source_window", "removed": 0, "remaining": 99}]}, False),
         *(({name: "other"}, False) for name in ("records_sha256", "mapping_sha256", "a_later_field")),
-        ({"masking_dependencies": {"rules": "0"}}, False),
     ],
 )
 def test_which_differences_fail(whole, edit, fails):
     failures, differences = compare_manifests(whole.manifest, whole.manifest | edit)
     assert (len(failures), len(differences)) == (fails, not fails)
+
+
+def test_another_revision_of_the_rules_is_named_first_as_the_likely_cause(whole):
+    old = whole.manifest | {"trace_id_sha256": "other", "masking_dependencies": {"rules": "0"}}
+    del old["counting_revision"]
+    cause = compare_manifests(old, whole.manifest)[0][0]
+    assert "revision 1 of the counting rules" in cause and "revision 0 of the masking rules" in cause
 
 
 COSTLY = contract(where={"total_cost_usd_gte": 0.02, "total_cost_usd_lt": 1})

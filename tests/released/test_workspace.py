@@ -40,3 +40,12 @@ def test_an_export_is_whole_and_the_source_gives_it_again(name):
 def test_the_recorded_manifests_are_reproduced():
     reproduction = te.reproduce()
     assert reproduction.to_pandas().verdict.tolist() == ["reproduced"] * len(NAMES), reproduction
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_export_is_refilled_and_compared_though_it_lacks_the_newer_columns(name):
+    old = te.Export(f"exports/{name}")
+    refilled = te.refill(old, te.connect(), "refilled")
+    assert te.verify(refilled).ok
+    assert refilled.registry().equals(old.registry())
+    assert "Only in a: 0. Only in b: 0." in te.diff(old, f"contracts/{name}.yml").notes[0]
