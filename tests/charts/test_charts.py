@@ -96,7 +96,7 @@ def test_the_curve_and_its_band_are_exact():
         assert point.n == (values >= point.x).sum()
         interval = binomtest(int(point.n), 3000).proportion_ci()
         assert (point.share, point.low, point.high) == pytest.approx((point.n / 3000, *interval), rel=1e-3)
-    assert rows.label.dropna().item() == f"≥ 4,321 ms: {(values >= 4321).mean() * 100:.3g}%"
+    assert rows.label.dropna().item() == f"≥ 4.321 s: {(values >= 4321).mean() * 100:.3g}%"
 
 
 @pytest.mark.parametrize("weight", [None, 3.0])
@@ -177,3 +177,11 @@ def test_a_drag_reaches_python_and_the_widget_is_offline():
     assert picker.value == picker.steps.value[3]
     assert "esm.sh" not in str(picker.widget._esm)
     assert not alt.JupyterChart._is_offline
+
+
+def test_long_names_are_told_apart_wherever_they_differ():
+    long = "route of the support assistant with retrieval"
+    names = [*(f"{long} {end}" for end in ("eu", "us")), *(f"{long} {n} {long}" for n in ("one", "two"))]
+    for name, chart in every_chart(snapshot_of(traffic(names))).items():
+        text = "".join(drawn(chart))
+        assert all(part in text for part in ("retrieval eu", "retrieval us", " one ", " two ")), name

@@ -4,6 +4,7 @@ import json
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from traceeval.common import disk
 from traceeval.display.hiding import Hider, Label, Name
 from traceeval.errors import TraceevalError
 
-LABEL_LENGTH = 60
+LABEL_LENGTH = 44
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>traceeval chart</title><script>{script}</script></head>
 <body><div id="chart"></div>
@@ -41,7 +42,8 @@ class Chart(alt.VConcatChart):
         return bundle
 
     def __repr__(self) -> str:
-        return f"<Chart: {self.title['text'] if isinstance(self.title, dict) else self.title}>"
+        text = self.title["text"] if isinstance(self.title, dict) else self.title
+        return f"<Chart: {' '.join(text) if isinstance(text, list) else text}>"
 
 
 def is_attended() -> bool:
@@ -68,12 +70,13 @@ def themed(
     hider = next((name.hider for name in names if isinstance(name, Name)), None) or Hider()
     title, *texts = map(_printable, hider.texts([title, *notes], labels))
     safe = [name if isinstance(name, Name) else hider.texts([name])[0] for name in names]
-    shown = [_shortened(_printable(name)) for name in safe]
-    lines = [line for note in texts for line in textwrap.wrap(note, 125, max_lines=3)]
+    shown = _shortened([_printable(name) for name in safe])
+    lines = [line for note in texts for line in textwrap.wrap(note.replace("`", ""), 125, max_lines=3)]
+    heading = textwrap.wrap(title, 90, max_lines=4)
     with debug_mode(False):
         return Chart(
             vconcat=[alt.NonNormalizedSpec(**{"data": alt.Undefined} | view)],
-            title={"text": textwrap.shorten(title, 200), "subtitle": lines or alt.Undefined},
+            title={"text": heading[0] if len(heading) == 1 else heading, "subtitle": lines or alt.Undefined},
             params=[alt.VariableParameter(name="names", value=shown), *params],
             config=dict(THEME),
         )
@@ -83,9 +86,24 @@ def _printable(text: str) -> str:
     return "".join(letter if letter.isprintable() or letter in "\u200c\u200d" else " " for letter in text)
 
 
-def _shortened(text: str) -> str:
+def _shortened(names: list[str]) -> list[str]:
+    """Each name's two ends or, where another has the same, the part in which the two differ."""
     half = LABEL_LENGTH // 2
-    return text if len(text) <= LABEL_LENGTH else f"{text[: half - 1]}…{text[-half:]}"
+    ends = {
+        name: name if len(name) <= LABEL_LENGTH else f"{name[: half - 1]}…{name[-half:]}" for name in names
+    }
+    short = {}
+    for name, cut in ends.items():
+        alike = [other for other in ends if other != name and ends[other] == cut]
+        if alike:
+            first = max(_first_difference(name, other) for other in alike)
+            cut = f"{name[:10]}…{name[max(first - 10, 10) : first + half]}…"
+        short[name] = cut
+    return [short[name] for name in names]
+
+
+def _first_difference(one: str, other: str) -> int:
+    return next(at for at, pair in enumerate(zip_longest(one, other)) if pair[0] != pair[1])
 
 
 def save_chart(chart: alt.TopLevelMixin, path: str | Path) -> Path:

@@ -24,9 +24,14 @@ THEME: Spec = {
     "text": {"color": INK, "fontSize": 11},
     "title": {"anchor": "start", "fontSize": 15, "color": INK, "subtitleColor": MUTED, "offset": 14},
     "axis": {
-        **{"labelColor": INK, "labelFontSize": 11, "labelLimit": 320, "titleColor": MUTED},
+        **{"labelColor": INK, "labelFontSize": 11, "labelLimit": 400, "titleColor": MUTED},
         **{"titleFontWeight": "normal", "gridColor": "#ececec", "domainColor": GREY, "tickColor": GREY},
     },
-    "legend": {"labelFontSize": 11, "labelLimit": 320, "titleColor": MUTED, "titleFontWeight": "normal"},
+    # JupyterLab's dark theme makes white each colour that is not set here.
+    "legend": {
+        **{"labelColor": INK, "labelFontSize": 11, "labelLimit": 400},
+        **{"titleColor": MUTED, "titleFontWeight": "normal"},
+    },
+    "style": {"guide-label": {"fill": INK}, "guide-title": {"fill": MUTED}},
     "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelColor": INK, "labelPadding": 4},
 }

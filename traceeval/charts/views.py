@@ -10,6 +10,7 @@ from traceeval import charts
 from traceeval.charts.theme import MUTED, Spec
 from traceeval.display.hiding import Hider, Name
 from traceeval.display.results import MAX_SHOWN_ROWS, format_cell, keys_of
+from traceeval.display.units import in_units
 from traceeval.schema.columns import COST, LATENCY
 
 MAX_GROUPS = 40
@@ -126,7 +127,8 @@ def tip(field: str, title: str, metric: str) -> tuple[str, str, str]:
 
 
 def amount(value: Any, metric: str) -> str:
-    return {"USD": "${}", "ms": "{} ms", "count": "{}"}[unit(metric)].format(format_cell(value))
+    """A time is exact, as it may be a threshold."""
+    return in_units(value, metric, exact=unit(metric) == "ms")
 
 
 def axis(metric: str, **more: Any) -> Spec:
@@ -167,7 +169,10 @@ def panels(rows: pd.DataFrame, layers: list[Spec], count: int, own: str = "", he
         for most, *size in ((1, 1, WIDTH, 300), (4, 2, 320, 180), (12, 3, 220, 140), (count, 5, 170, 100))
         if count <= most
     )
-    header = {"labelExpr": NAME, "labelLimit": width, "title": None}
+    # A name that is wider than its panel takes two lines.
+    half = f"ceil(length({NAME}) / 2)"
+    lines = f"length({NAME}) > {width // 7} ? [slice({NAME}, 0, {half}), slice({NAME}, {half})] : {NAME}"
+    header = {"labelExpr": lines, "title": None}
     return {
         **data(rows),
         "facet": word("g", header=header),

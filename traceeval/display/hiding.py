@@ -24,13 +24,13 @@ _LEADS_TO_SOURCE = ("trace_id", "trace_ids", "span_id", "sha256")
 _HEX = re.compile(r"[0-9a-fA-F-]{16,}")
 _LOGIN = re.compile(r"[^\W\d_]+(?:[._-][^\W\d_]+)*[._-]?\d{0,4}")
 _OBVIOUS_ID = re.compile(r"(?i)(?:u|user|s|sess|session)[_-]\w")
-_chosen: ContextVar[masking.Masker | None] = ContextVar("masker", default=None)
+_chosen: ContextVar[tuple[masking.Masker, masking.Scope] | None] = ContextVar("masking", default=None)
 
 
 @contextmanager
 def masked_by(masker: masking.Masker) -> Iterator[None]:
-    """Within it, tables and charts follow this policy, such as a contract's, and not the workspace's."""
-    token = _chosen.set(masker)
+    """For a document: its tables and charts follow this policy, and share their placeholders."""
+    token = _chosen.set((masker, masker.scope()))
     try:
         yield
     finally:
@@ -39,8 +39,6 @@ def masked_by(masker: masking.Masker) -> Iterator[None]:
 
 def team_masker() -> masking.Masker:
     """Hides all that the latest version of any policy published in the workspace hides."""
-    if chosen := _chosen.get():
-        return chosen
     workspace = Workspace.around(Path.cwd())
     if workspace is None or not (paths := sorted((workspace.contracts / FOLDER).glob("*.yml"))):
         return masking.default_masker()
@@ -73,8 +71,7 @@ class Hider:
     """Masks one table, chart or stream of rows. In it a value keeps one placeholder."""
 
     def __init__(self) -> None:
-        self._masker = team_masker()
-        self._scope = self._masker.scope()
+        self._masker, self._scope = _chosen.get() or (masker := team_masker(), masker.scope())
         self._shown: dict[tuple[str, str], str] = {}
 
     def cell(self, column: str, value: Any) -> Any:

@@ -7,22 +7,28 @@ import csv
 import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, datetime
+from datetime import date
 from decimal import Decimal
 from typing import Any, TextIO
 
 import pandas as pd
 
-from traceeval.common.documents import exact_json, plain_decimal
+from traceeval.common.documents import exact_json
 from traceeval.display.hiding import Hider, Label, plain
 from traceeval.display.hiding import mask_texts as mask_texts
 from traceeval.display.hiding import masked as masked
+from traceeval.display.units import CONTROL, in_units, is_number, without_unit
+from traceeval.display.units import UNKNOWN as UNKNOWN
+from traceeval.display.units import format_cell as format_cell
 
 MAX_SHOWN_ROWS = 100
-UNKNOWN = "–"
 _ALL_IN_PYTHON = ".to_pandas() has them all."
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# Columns that are in the unit of their row's `metric`.
+_OF_METRIC = re.compile(r"(mean|min|max|p[\d.]+|baseline|candidate|change|threshold)(_low|_high)?")
+_CAVEATS = ("n_partial", "n_unknown", "calls_unknown")
+_FIGURE = r"(?:[-+−]?\$?\d[\d,]*(?:\.\d+)?(?:%|×| ?(?:ms|s|min|h))?|open|–)"
+_FIGURES = re.compile(rf"{_FIGURE}(?: (?:to|/) {_FIGURE})?")
 
 
 class Result:
@@ -47,7 +53,7 @@ class Result:
         from tabulate import tabulate
 
         columns, cells, numeric, notes = self._cells(max_rows)
-        align = ["right" if is_number else "left" for is_number in numeric]
+        align = ["right" if right else "left" for right in numeric]
         table = tabulate(cells, columns, disable_numparse=True, colalign=align) if cells else ""
         return "\n".join(part for part in (self._safe_title(), table, *notes) if part)
 
@@ -62,16 +68,15 @@ class Result:
         columns, cells, numeric, notes = self._cells(max_rows)
 
         def line(tag: str, row: Sequence[str]) -> str:
-            sides = ("right" if right else "left" for right in numeric)
             spans = (
-                f'<{tag} style="text-align:{s}">{html.escape(c)}</{tag}>'
-                for c, s in zip(row, sides, strict=True)
+                f'<{tag} style="{_cell_style(cell, right, tag)}">{html.escape(cell)}</{tag}>'
+                for cell, right in zip(row, numeric, strict=True)
             )
             return f"<tr>{''.join(spans)}</tr>"
 
         body = "".join(line("td", row) for row in cells)
         table = f"<table><thead>{line('th', columns)}</thead><tbody>{body}</tbody></table>" if cells else ""
-        return table + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+        return table + "".join(f"<p>{html_text(note)}</p>" for note in notes)
 
     def write(self, stream: TextIO, form: str = "table") -> None:
         if form == "table":
@@ -101,18 +106,46 @@ class Result:
 
     def _cells(self, max_rows: int | None) -> tuple[list[str], list[list[str]], list[bool], list[str]]:
         table = self.readable()
+        # The main figures come first. A count of what is not known follows, if there is any.
+        caveats = [name for name in _CAVEATS if name in table]
+        table = table[[*table.columns.drop(caveats), *(name for name in caveats if table[name].any())]]
         shown = masked(table.iloc[:max_rows])
+        names = [str(name) for name in shown.columns]
         rows = list(_values(shown))
-        numeric = [any(_is_number(row[index]) for row in rows) for index in range(shown.shape[1])]
+        cells = [_readable_row(dict(zip(names, row, strict=True))) for row in rows]
+        numeric = [
+            any(is_number(row[at]) for row in rows) or all(_FIGURES.fullmatch(row[at]) for row in cells)
+            for at in range(len(names))
+        ]
         notes = self.safe_notes()
         if len(shown) < len(table):
             notes.insert(0, f"The first {len(shown):,} of {len(table):,} rows; {_ALL_IN_PYTHON}")
-        return (
-            [str(name) for name in shown.columns],
-            [[format_cell(v) for v in row] for row in rows],
-            numeric,
-            notes,
+        headers = [name if without_unit(name) in names else without_unit(name) for name in names]
+        return headers, cells, numeric, notes
+
+
+def _readable_row(row: dict[str, Any]) -> list[str]:
+    metric = str(row.get("metric"))
+    return [
+        without_unit(format_cell(value))
+        if name == "metric"
+        else in_units(
+            value, metric if _OF_METRIC.fullmatch(name) else name, exact=name.startswith("threshold")
         )
+        for name, value in row.items()
+    ]
+
+
+def _cell_style(text: str, is_figure: bool, tag: str) -> str:
+    """A long name wraps, so that the figures beside it stay in view."""
+    wrapping = ";white-space:nowrap" if is_figure and tag == "td" else ""
+    wrapping += ";overflow-wrap:anywhere;min-width:12em" if len(text) > 32 and not is_figure else ""
+    return f"text-align:{'right' if is_figure else 'left'}{wrapping}"
+
+
+def html_text(text: str) -> str:
+    """Escaped, with what stands in backticks as code."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
 
 
 def keys_of(rows: pd.DataFrame, by: Sequence[str]) -> list[tuple[Any, ...]]:
@@ -147,35 +180,14 @@ def csv_cell(value: Any) -> str:
 def markdown_text(text: str) -> str:
     """Text that Markdown shows as written: no markup, links, mentions or maths."""
     escaped = re.sub(
-        r"([\\`*\[\]|~$#!@]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.)", r"\\\1", _CONTROL.sub(" ", text)
+        r"([\\`*\[\]|~$#!@]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.)", r"\\\1", CONTROL.sub(" ", text)
     )
     return html.escape(escaped, quote=False)
-
-
-def format_cell(value: Any) -> str:
-    """A value for reading: thousands grouped, four significant digits for fractions."""
-    if value is None:
-        return UNKNOWN
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if _is_number(value):
-        if abs(value) >= 1000 or value == int(value):
-            return f"{value:,.0f}"
-        return plain_decimal(Decimal(f"{value:.4g}" if abs(value) < 10 else f"{value:.2f}"))
-    if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d %H:%M:%S}"
-    if isinstance(value, list):
-        return ", ".join(map(format_cell, value))
-    return _CONTROL.sub(" ", str(value))
 
 
 def _exact(value: Any) -> Any:
     """A float is written without an exponent."""
     return Decimal(str(value)) if isinstance(value, float) else value
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
 def _values(rows: pd.DataFrame) -> Iterator[list[Any]]:
