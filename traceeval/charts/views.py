@@ -8,7 +8,7 @@ import pandas as pd
 
 from traceeval import charts
 from traceeval.charts.theme import MUTED, Spec
-from traceeval.display.hiding import Hider, Name
+from traceeval.display.hiding import Hider, Label, Name
 from traceeval.display.results import MAX_SHOWN_ROWS, format_cell, keys_of
 from traceeval.display.units import in_units
 from traceeval.schema.columns import COST, LATENCY
@@ -158,6 +158,14 @@ def log_scale(field: str, metric: str, values: Iterable[float], title: str | Non
     )
 
 
+def runs_of_days(days: pd.Series) -> list[int]:
+    """A number for each day's run of consecutive days, so that no line crosses days without traces."""
+    dates = pd.to_datetime(days)
+    distinct = dates.drop_duplicates().sort_values()
+    runs = dict(zip(distinct, (distinct.diff() > pd.Timedelta(days=1)).cumsum(), strict=True))
+    return [int(runs[date]) for date in dates]
+
+
 def single(rows: pd.DataFrame, layers: list[Spec], height: Any = 340, width: int = WIDTH) -> Spec:
     return {**data(rows), "layer": layers, "width": width, "height": height}
 
@@ -182,7 +190,11 @@ def panels(rows: pd.DataFrame, layers: list[Spec], count: int, own: str = "", he
     }
 
 
-def nothing(title: str, reason: str, notes: Iterable[str] = ()) -> "charts.Chart":
+def nothing(
+    title: str, reason: str, notes: Iterable[str] = (), labels: Iterable[Label] = ()
+) -> "charts.Chart":
     """Stands in for a chart with nothing to draw, and says why."""
     said = layer("text", {"color": MUTED, "fontSize": 13}, text={"value": reason})
-    return charts.themed({"data": {"values": [{}]}, **said, "width": WIDTH, "height": 60}, title, notes)
+    return charts.themed(
+        {"data": {"values": [{}]}, **said, "width": WIDTH, "height": 60}, title, notes, labels=labels
+    )
