@@ -1,0 +1,66 @@
+"""A team's own table, read as people save it."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import traceeval as te
+from traceeval.sources.keyed import read_keyed
+
+ID = "0af7651916cd43dd8448eb211c80319c"
+ROWS = [
+    {"trace_id": ID, "score": 0.25, "votes": -1, "thumbs_up": True, "verdict": "none"},
+    {"trace_id": "007", "score": None, "votes": 12, "thumbs_up": False, "verdict": None},
+]
+
+
+def saved(text, name="scores.csv"):
+    Path(name).write_text(text, newline="")
+    return name
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"trace_id,score,votes,thumbs_up,verdict\n{ID},0.25,-1,true,none\n007,,12,false,\n",
+        f"\ufeffJune\r\n\r\nTrace ID;Score;Votes;Thumbs Up;Verdict\r\n{ID.upper()};0,25;-1;Yes;none\r\n"
+        "007;#N/A;12;No;\r\n;;;;\r\n;Total;11;;\r\n",
+        f",traceId,score,votes,thumbsUp,verdict\n0, {ID} ,25%,−1,TRUE,none\n1,007,nan,12.0,FALSE,NULL\n",
+    ],
+)
+def test_csv_as_people_save_it(text):
+    assert read_keyed(saved(text)).rows.to_pylist() == ROWS
+
+
+def test_other_forms_read_alike():
+    frame = pd.DataFrame(ROWS)
+    frame.to_parquet("s.parquet")
+    frame.to_json("s.jsonl", orient="records", lines=True)
+    frame.set_index("trace_id").to_parquet("indexed.parquet")
+    for given in (frame, frame.set_index("trace_id"), "s.parquet", "indexed.parquet", Path("s.jsonl")):
+        assert read_keyed(given).rows.to_pylist() == ROWS
+
+
+def test_ids_and_versions_stay_text():
+    frame = pd.DataFrame({"user_id": [42, None], "judge_version": ["1.10", "1.1"], "zip": ["01234", "2"]})
+    found = read_keyed(frame, ["trace_id", "user_id"])
+    assert found.rows.to_pylist() == [{"user_id": "42", "judge_version": "1.10", "zip": "01234"}]
+    assert (found.key, found.keyless) == ("user_id", 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "message"),
+    [
+        ("id,score\na,1\n", "s.csv", "needs a column named trace_id"),
+        ("", "s.csv", "needs a column named trace_id"),
+        ('trace_id,tokens\na,"1,234"\n', "s.csv", "`tokens` has 1,234, which reads two ways"),
+        ("trace_id,Score,score\na,1,2\n", "s.csv", "two columns named `score`"),
+        ("trace_id,score\na,1,2\n", "s.csv", "line 2"),
+        ("x", "s.parquet", "cannot be read"),
+        ("x", "s.xlsx", "Save it as"),
+    ],
+)
+def test_refusals(text, name, message):
+    with pytest.raises(te.TraceevalError, match=message):
+        read_keyed(saved(text, name))
