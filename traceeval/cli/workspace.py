@@ -1,4 +1,4 @@
-"""Commands that make a workspace, run its notebooks and write reviews."""
+"""Commands that make a workspace and run its notebooks."""
 
 import shlex
 import sys
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from traceeval.cli.app import ConfigOption, ContractArgument, ContractsOption, SourceOption, app, show
+from traceeval.cli.app import ConfigOption, ContractsOption, SourceOption, app, show
 from traceeval.common.workspace import HERE
 
 
@@ -43,24 +43,6 @@ def demo(folder: Annotated[Path, typer.Argument(help="The workspace to make.")] 
     width = max(map(len, places)) + 1
     for label, place in places.items():
         print(f"{label + ':':{width}} {place}")
-
-
-@app.command()
-def review(
-    contract: ContractArgument,
-    source: SourceOption = None,
-    export: Annotated[Path | None, typer.Option(help="The export to describe. Default: a fresh one.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Default: reviews/<selection_id>.")] = None,
-    config: ConfigOption = None,
-) -> None:
-    """Write an eval review, as Markdown with pictures and as one offline HTML page. Prints their paths."""
-    from traceeval import reviews
-
-    written = reviews.review(contract, source, export=export, out=out, config=config)
-    print(written.markdown, written.html, sep="\n")
-    for failure in written.failures:
-        _say(failure)
-    raise typer.Exit(1 if written.failures else 0)
 
 
 @app.command()

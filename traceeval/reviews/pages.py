@@ -1,20 +1,32 @@
-"""A review's blocks as Markdown and as one HTML page. All their text stays text."""
+"""A review's Markdown as one page that needs no network, and the analyst's own part of it."""
 
 import base64
 import html
+import mimetypes
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
-from traceeval.display.results import Result, markdown_text
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
-if TYPE_CHECKING:
-    from traceeval.charts import Chart
+from traceeval.errors import TraceevalError
+from traceeval.reviews.pictures import SCALE, Picture
 
-MAX_ROWS = 1000
-_PNG_WIDTH = slice(16, 20)
+COMMENTARY = "commentary.md"
+INVITATION = """\
+<!-- Write your commentary below, in Markdown, and run the review again. It never changes this file.
+     For a chart of your own, save it in this folder and write ![what it shows](my-chart.png). -->
+"""
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+_CODE_OR_HTML = re.compile(r"(`+|~~~+).*?\1|<https?://[^\s<>]+>|(<!--.*?-->)|(?<!\\)(<)(?=[A-Za-z/!?])", re.S)
+_PICTURE = (
+    '<picture><source media="screen and (max-width: 30rem)" srcset="{narrow}" width="{narrow_width}">'
+    '<img src="{wide}" width="{width}" alt="{description}"></picture>'
+)
+_LONG_WORD = re.compile(r"\S{21}")
+_MOST_COLUMNS_ON_A_PHONE = 3
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -22,78 +34,82 @@ _PAGE = """<!doctype html>
       content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{title}</title>
 <style>
-body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; background: white; max-width: 60rem;
-       margin: 2rem auto; padding: 0 1rem }}
-h2 {{ margin-top: 2.2rem; border-bottom: 1px solid #ddd }}
-section {{ overflow-x: auto; margin: 1rem 0 }}
-section p {{ color: #5f6368; font-size: 13px }}
-table {{ border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }}
-th, td {{ padding: .25rem .7rem; border-bottom: 1px solid #e6e6e6; vertical-align: top }}
-img {{ display: block; max-width: 100%; margin: 1rem 0 }}
-pre {{ background: #f5f6f7; padding: .8rem; white-space: pre-wrap; font-size: 13px }}
-</style></head><body>
-{body}
-</body></html>
+{style}</style></head><body class="{state}">
+{body}</body></html>
 """
 
 
-@dataclass(frozen=True)
-class Heading:
-    text: str
-    level: int = 2
+def commentary(folder: Path) -> str:
+    """The analyst's Markdown, without comments. HTML in it stays text."""
+    path = folder / COMMENTARY
+    try:
+        written = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+    except UnicodeDecodeError:
+        raise TraceevalError(f"{path} is not UTF-8 text. Save it as that.") from None
+    written = _CODE_OR_HTML.sub(lambda m: "" if m[2] else "&lt;" if m[3] else m[0], written).strip("\n")
+    tokens = _MARKDOWN.parse(f"{written}\n\nend")
+    for name, _ in _pictures(tokens):
+        is_picture = (mimetypes.guess_type(name)[0] or "").startswith("image/")
+        if Path(name).is_absolute() or not (is_picture and (folder / name).is_file()):
+            raise TraceevalError(
+                f"{path} shows {name}, which is not a picture by a path from {folder}. Save it there."
+            )
+    # A code block that is left open would take in the rest of the review.
+    return f"{written}\n{tokens[-1].markup}" if tokens[-1].type == "fence" else written.rstrip()
 
 
-@dataclass(frozen=True)
-class Code:
-    text: str
-    language: str = "text"
+def page(markdown: str, state: str, drawn: Mapping[str, Picture], folder: Path) -> str:
+    """`drawn` holds our own charts by their paths. The analyst's are read from the folder."""
+    tokens = _MARKDOWN.parse(markdown)
+    for name, image in _pictures(tokens):
+        if own := drawn.get(name):
+            image.type = "html_inline"
+            image.content = _PICTURE.format(
+                narrow=_embedded(name, own.narrow_png),
+                wide=_embedded(name, own.png),
+                description=own.description,
+                width=_width(own.png),
+                narrow_width=_width(own.narrow_png),
+            )
+        else:
+            image.attrs["src"] = _embedded(name, (folder / name).read_bytes())
+    _label_cells(tokens)
+    return _PAGE.format(
+        title=html.escape(_plain(tokens[1])),
+        style=Path(__file__).with_name("page.css").read_text(encoding="utf-8"),
+        state=state,
+        body=_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}),
+    )
 
 
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    description: str
-    chart: "Chart"
+def _embedded(name: str, content: bytes) -> str:
+    return f"data:{mimetypes.guess_type(name)[0]};base64,{base64.b64encode(content).decode()}"
 
 
-Block = str | Heading | Code | Picture | Result
+def _width(png: bytes) -> int:
+    return int.from_bytes(png[16:20]) // SCALE
 
 
-def markdown(blocks: Iterable[Block]) -> str:
-    """It expects each picture beside it, as NAME.png."""
-
-    def written(block: Block) -> str:
-        match block:
-            case Heading(text, level):
-                return f"{'#' * level} {markdown_text(text)}"
-            case Code(text, language):
-                fence = "`" + max(["``", *re.findall("`+", text)], key=len)
-                return f"{fence}{language}\n{text}\n{fence}"
-            case Picture(name, description):
-                return f"![{description}]({name}.png)"
-            case Result():
-                return block.to_markdown(MAX_ROWS)
-        return markdown_text(block).strip()
-
-    return "\n\n".join(filter(None, map(written, blocks))) + "\n"
+def _pictures(tokens: list[Token]) -> Iterator[tuple[str, Token]]:
+    inline = (child for token in tokens for child in token.children or ())
+    return ((unquote(str(child.attrs["src"])), child) for child in inline if child.type == "image")
 
 
-def page(title: str, blocks: Iterable[Block], pictures: Path) -> str:
-    """With each picture's NAME.png from the folder built in. An SVG would be cut off under a wider font."""
+def _plain(inline: Token) -> str:
+    return "".join(child.content for child in inline.children or ())
 
-    def written(block: Block) -> str:
-        match block:
-            case Heading(text, level):
-                return f"<h{level}>{html.escape(text)}</h{level}>"
-            case Code(text):
-                return f"<pre>{html.escape(text)}</pre>"
-            case Picture(name, description):
-                png = (pictures / f"{name}.png").read_bytes()
-                width = int.from_bytes(png[_PNG_WIDTH]) // 2  # charts are saved at double scale
-                data = base64.b64encode(png).decode()
-                return f'<img alt="{description}" width="{width}" src="data:image/png;base64,{data}">'
-            case Result():
-                return f"<section>{block.to_html(MAX_ROWS)}</section>"
-        return f"<p>{html.escape(block)}</p>"
 
-    return _PAGE.format(title=html.escape(title), body="\n".join(map(written, blocks)))
+def _label_cells(tokens: list[Token]) -> None:
+    """On a phone a wide table shows each row as a list, so each cell needs its column's name."""
+    for place, token in enumerate(tokens):
+        match token.type:
+            case "table_open":
+                table, names, cells = token, list[str](), 0
+            case "th_open":
+                names.append(_plain(tokens[place + 1]))
+                table.attrs["class"] = "wide" if len(names) > _MOST_COLUMNS_ON_A_PHONE else "narrow"
+            case "td_open":
+                token.attrs["data-column"] = names[cells % len(names)]
+                cells += 1
+                if _LONG_WORD.search(_plain(tokens[place + 1])):
+                    token.attrs["class"] = "long"

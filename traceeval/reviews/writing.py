@@ -1,34 +1,42 @@
 """`review`: from a contract and its export to files."""
 
-import shutil
+import os
+import re
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from traceeval import exports
 from traceeval.api.source import Source, connect
-from traceeval.charts import save_chart
-from traceeval.common.disk import replacing, write_text
+from traceeval.common.disk import typed_path
 from traceeval.common.workspace import HERE
-from traceeval.contracts.evidence import Evidence
-from traceeval.contracts.model import Contract, load_contract
+from traceeval.contracts.model import DEFAULT_POLICY, Contract
+from traceeval.display.hiding import mask_texts, masked_by, team_masker
 from traceeval.errors import TraceevalError
-from traceeval.exports.building import as_recorded
+from traceeval.exports.building import Recipe, as_recorded
 from traceeval.exports.folder import CONTRACT
-from traceeval.reviews import pages, sections
-
-MARKDOWN, HTML = "review.md", "review.html"
+from traceeval.reviews import audit, pages
+from traceeval.reviews.change import change
+from traceeval.reviews.folder import HTML, MARKDOWN, write
+from traceeval.reviews.opening import opening
+from traceeval.reviews.pictures import Block, Picture
+from traceeval.reviews.subject import Subject, without_folders
+from traceeval.reviews.verdict import FAILED, PASSED, judge
 
 
 @dataclass(frozen=True)
 class Review:
+    """The files that `review` wrote."""
+
     markdown: Path
     html: Path
     failures: list[str]
     """Why the export does not verify. The review says so too."""
+    notes: list[str]
 
     def __repr__(self) -> str:
-        return "\n".join([f"Wrote {self.markdown} and {self.html}.", *self.failures])
+        return "\n".join([f"Wrote {self.markdown} and {self.html}.", *self.notes])
 
 
 def review(
@@ -39,12 +47,12 @@ def review(
     out: str | Path | None = None,
     config: str | Path | None = None,
 ) -> Review:
-    """Write review.md with its pictures, and review.html.
+    """Write review.md with its charts, and review.html. They take in the folder's commentary.md.
 
     Args:
         contract: A contract, or its path.
         source: As for `connect`. With an `export`, only a source that is given is read.
-        export: The export to describe. By default one is made for the purpose.
+        export: The export to describe. By default exports/<selection_id>, and else a trial one.
         out: The folder. By default reviews/<selection_id>.
         config: The team's settings, if not traceeval.yml.
 
@@ -52,39 +60,68 @@ def review(
         >>> te.review("contracts/eval-support-rag-slow-v1.yml", "traces", out="reviews/mine").html.name
         'review.html'
     """
-    loaded = contract if isinstance(contract, Contract) else load_contract(contract)
-    folder = HERE.contracts if isinstance(contract, Contract) else Path(contract).parent
-    target = Path(out or Path("reviews", loaded.selection_id))
+    recipe = Recipe.of(contract, None)
+    loaded, contracts = recipe.contract, recipe.folders[0]
+    masker = team_masker() if loaded.payload_policy_version == DEFAULT_POLICY else recipe.masker()
+    target = typed_path(out or HERE.root / "reviews" / loaded.selection_id)
+    commentary = pages.commentary(target)
     traces = connect(source, config=config) if source or config or not export else None
+    usual = HERE.exports / loaded.selection_id
+    real = export or (usual if any(usual.glob("*")) else None)
     with tempfile.TemporaryDirectory(prefix="traceeval-") as scratch:
-        made = exports.Export(export) if export else exports.export(contract, traces, Path(scratch, "export"))
+        made = exports.Export(real) if real else exports.export(contract, traces, Path(scratch, "export"))
         if made.manifest["filter_sha256"] != loaded.filter_sha256:
             raise TraceevalError(
-                f"{made.path} is an export of another contract. Give that one, or leave it out."
+                f"{made.path} is an export of another contract. Give this one's as `export`."
             )
-        verification = exports.verify(made.path, traces if export else None, contracts=folder)
-        evidence = Evidence(loaded, as_recorded(made, traces) if traces else None)
-        unsaved = made.path / CONTRACT if export else folder / f"{loaded.selection_id}.yml"
-        path = unsaved if isinstance(contract, Contract) else Path(contract)
-        arguments = ["--source", traces.location.name] if traces else []
-        arguments += ["--config", str(config)] if config else []
-        blocks = [
-            *sections.summary(loaded, made, verification),
-            *sections.thresholds(loaded, evidence, has_source=bool(traces)),
-            *sections.rules(loaded),
-            *sections.dataset(loaded, made),
-            *sections.provenance(loaded, made.manifest, str(path), arguments),
-        ]
-        _write(loaded.selection_id, blocks, Path(scratch), target)
-    return Review(target / MARKDOWN, target / HTML, verification.failures)
+        verdict = judge(loaded, made, traces, contracts, is_trial=not real)
+        snapshot = without_folders(as_recorded(made, traces)) if traces and not verdict.failures else None
+        told = replace(
+            verdict, details=[each.replace(f"{made.path}{os.sep}", "") for each in verdict.details]
+        )
+        subject = Subject(loaded, contracts, made, told, snapshot)
+
+        saved = contracts / f"{loaded.selection_id}.yml"
+        if not isinstance(contract, Contract):
+            saved = typed_path(contract)
+        elif real and not saved.exists():
+            saved = made.path / CONTRACT
+        with masked_by(masker):
+            story = [
+                *opening(subject),
+                *(["## Commentary", commentary] if commentary else []),
+                *change(subject),
+            ]
+            end = [
+                *audit.audit_trail(subject),
+                *audit.rebuilding(
+                    subject,
+                    _in_workspace(saved) or saved.name,
+                    _source_name(traces) if traces else None,
+                    (_in_workspace(config) or Path(config).name) if config else None,
+                ),
+            ]
+    markdown = _document([*story, *audit.terms(_document([*story, *end])), *end])
+    drawn = {block.file: block for block in story if isinstance(block, Picture)}
+    state = {PASSED: "passed", FAILED: "failed"}.get(verdict.headline, "open")
+    kept = write(target, {MARKDOWN: markdown, HTML: pages.page(markdown, state, drawn, target)}, drawn)
+    notes = [f"{verdict.headline}. {verdict.meaning}", *verdict.details] if state != "passed" else []
+    notes += [f"Your edited copy is kept as {path}. Move its text to {pages.COMMENTARY}." for path in kept]
+    return Review(target / MARKDOWN, target / HTML, verdict.failures, notes)
 
 
-def _write(title: str, blocks: list[pages.Block], draft: Path, target: Path) -> None:
-    """Nothing reaches the target until all is drawn."""
-    pictures = [block for block in blocks if isinstance(block, pages.Picture)]
-    files = [save_chart(picture.chart, draft / f"{picture.name}.png") for picture in pictures]
-    files.append(write_text(draft / HTML, pages.page(title, blocks, draft)))
-    files.append(write_text(draft / MARKDOWN, pages.markdown(blocks)))
-    for file in files:
-        with replacing(target / file.name) as partial:
-            shutil.copyfile(file, partial)
+def _document(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(filter(None, map(str, blocks))) + "\n"
+
+
+def _in_workspace(path: str | Path) -> str | None:
+    """The path from the workspace, or None if it lies outside. A review names no other."""
+    relative = os.path.relpath(typed_path(path), HERE.root)
+    return None if relative.startswith("..") else relative
+
+
+def _source_name(source: Source) -> str | None:
+    """None for a server, whose host and account are no business of a reader's."""
+    name = source.location.name
+    inside = None if re.search(r"://|=[/~]", name) else _in_workspace(name)
+    return inside if inside and mask_texts([inside]) == [inside] else None

@@ -1,0 +1,99 @@
+"""The top of a review: what was chosen, why, and the verdict."""
+
+from collections.abc import Iterator
+
+from traceeval.analyses.filters import Rule
+from traceeval.analyses.metrics import LATENCY
+from traceeval.analyses.tables import percent
+from traceeval.common.wording import counted
+from traceeval.contracts.evidence import METRICS, Evidence
+from traceeval.reviews.markup import bullets, joined, label, masked, text
+from traceeval.reviews.pictures import Block, picture
+from traceeval.reviews.subject import NAMES, Subject, Threshold, exactly, said
+from traceeval.schema.mapping import OUTCOMES
+
+MOST_LISTED = 6
+
+
+def opening(subject: Subject) -> Iterator[Block]:
+    failed = "FAILED: " if subject.verdict.failures else ""
+    yield f"# {failed}Eval review of {text(subject.contract.selection_id)}"
+    if failed:
+        yield _verdict(subject)
+    yield from _what(subject)
+    yield from _why(subject)
+    if not failed:
+        yield _verdict(subject)
+    if subject.snapshot:
+        bounded = {rule.column for rule in subject.contract.rules.all_rules()}
+        evidence = Evidence(subject.contract, subject.snapshot)
+        for metric in [metric for column, metric in METRICS.items() if column in bounded] or [LATENCY]:
+            yield picture(NAMES[metric], f"The {NAMES[metric]} of the traffic", evidence.chart(metric))
+
+
+def _what(subject: Subject) -> Iterator[str]:
+    contract, manifest = subject.contract, subject.export.manifest
+    records, chosen = manifest["record_count"], manifest["trace_count"]
+    incomplete = sum(manifest["payload_reasons"].values())
+    yield (
+        f"**What was chosen.** Of the {counted(manifest['funnel'][0]['remaining'], 'request')} traced from "
+        f"{contract.window} (UTC, the end left out), {chosen:,} met the rules. The dataset holds "
+        f"{'a record for each' if records == chosen else f'a sample of {records:,} of them as records'}, "
+        f"with personal details masked.{f' {subject.export.incomplete.title}.' if incomplete else ''}"
+    )
+    rules = joined([f"its {text(said(rule))}" for rule in contract.rules.rules if not _is_routine(rule)])
+    if branches := either(subject):
+        yield f"A request is chosen when {f'{rules}, and ' if rules else ''}one of these holds:"
+        yield _some([f"Its {text(branch)}." for branch in branches])
+    elif rules:
+        yield f"A request is chosen when {rules}."
+
+
+def either(subject: Subject) -> list[str]:
+    """The branches of `any_of`, in words."""
+    return sorted(joined(list(map(said, each.rules))) for each in subject.contract.rules.any_of)
+
+
+def _is_routine(rule: Rule) -> bool:
+    """`derive` writes these into every contract. The audit trail has them."""
+    if rule.column == "outcome":
+        return set(OUTCOMES) <= set(rule.value)
+    return rule.column == "completed" and list(rule.value) == [True]
+
+
+def _why(subject: Subject) -> Iterator[str]:
+    purpose = masked(subject.contract.description or "")
+    purpose += "." if purpose[-1:].isalnum() else ""
+    if not subject.thresholds:
+        yield f"**Why.** {purpose or 'The contract states no purpose.'} Its rules were set by hand."
+        return
+    yield f"**Why.** {purpose} The thresholds single out the slowest or costliest of such requests:"
+    yield _some([_threshold(each, subject.moved) for each in subject.thresholds])
+
+
+def _threshold(threshold: Threshold, moved: bool) -> str:
+    entry, column = threshold.entry, threshold.rule.column
+    scenario = label("scenario", entry.get("scenario"))
+    told = f"{f'In {scenario}, a' if scenario else 'A'} {NAMES[column]} of "
+    told += f"{exactly(threshold.rule.value, column)} was set as {basis(entry)}"
+    told += " on another window." if moved else "."
+    if threshold.share is not None:
+        told += f" In this window {percent(threshold.share)} of {threshold.n:,} requests reach it."
+    return text(told)
+
+
+def basis(entry: dict[str, object]) -> str:
+    if wanted := entry.get("wanted_traces"):
+        return f"the edge of the top {wanted}"
+    return f"the {entry['quantile']}" if entry.get("quantile") else "a fixed value"
+
+
+def _some(items: list[str]) -> str:
+    rest = [f"The audit trail has {len(items) - MOST_LISTED:,} more."] if len(items) > MOST_LISTED else []
+    return bullets(items[:MOST_LISTED] + rest)
+
+
+def _verdict(subject: Subject) -> str:
+    verdict = subject.verdict
+    lines = [f"**{verdict.headline}.** {verdict.meaning}", *(f"- {masked(each)}" for each in verdict.details)]
+    return "\n".join(f"> {line}" for line in lines)
