@@ -9,9 +9,8 @@ from tests.otlp import DAY, HOUR, MIDNIGHT, NOON, hex_id, span
 from tests.rollup.rolling import snapshot
 from traceeval.api.source import connect
 from traceeval.cli import main
-from traceeval.doctor import checks, diagnose, vanishing
+from traceeval.doctor import diagnose, findings, vanishing
 from traceeval.doctor.diagnosis import advice
-from traceeval.schema.columns import FAULTS
 
 ROOT = {"app.scenario": "support", "input.value": "Where is my order?"}
 CALL = {
@@ -48,14 +47,13 @@ FAULTY = {
     "impossible_duration": lambda name: [*trace(name), span(name, 3, 1, ms=-5)],
     "no_scenario": lambda name: trace(name, {"app.scenario": None}),
     "scenario_is_model": lambda name: trace(name, {"app.scenario": "gpt-4o"}),
-    "scenario_is_url": lambda name: trace(name, {"app.scenario": "/api/v1/chat"}),
     "unforeseen_outcome": lambda name: trace(name, {"app.outcome": "timed_out"}),
-    "no_billing_id": lambda name: trace(name, call={"billing.call_id": None}),
     "unexplained_zero": lambda name: trace(name, call={"cost.amount": 0}),
     "invalid_cost": lambda name: trace(name, call={"cost.amount": -1}),
     "no_exchange_rate": lambda name: trace(name, call={"cost.currency": "KZT"}),
     "unpriced_model": lambda name: trace(name, call={"cost.amount": None}),
     "unknown_cost": lambda name: trace(name, call={"cost.amount": None, "gen_ai.usage.input_tokens": None}),
+    "no_calls": lambda name: [span(name, 1, None, ROOT | {"app.scenario": "triage"})],
     "root_total_disagrees": lambda name: trace(name, {"llm.observed_cost_usd": 0.5}),
     "mixed_pricing_versions": lambda name: trace(name, call={"cost.pricing_version": "rates-v2"}),
     "no_input": lambda name: trace(name, {"input.value": None}),
@@ -83,15 +81,18 @@ def found(spans, **options):
 def test_each_fault_is_found_once_with_its_trace():
     rows = found(EVERYTHING).set_index("finding")
     assert rows.example_trace_ids.to_dict() == {name: [hex_id(name)] for name in FAULTY}
-    assert list(rows.index) == [name for name in advice() if name != "vanished_attribute"]
-    assert set(FAULTS) <= set(FAULTY)
     assert rows.detail.dropna().to_dict() == {
         "unforeseen_outcome": "timed_out",
-        "unpriced_model": "house-1",
+        "unexplained_zero": "house-1",
+        "invalid_cost": "house-1",
+        "no_exchange_rate": "house-1",
+        "unpriced_model": "house-1 (no price table is in use)",
+        "unknown_cost": "house-1 (no input token count)",
         "mixed_pricing_versions": "rates-v2 beside rates-v1",
     }
     assert (rows.scenario["no_input"], rows.traces["no_input"]) == ("support", 1)
-    assert (rows.share["no_input"], rows.share["scenario_is_url"]) == (1 / 25, 1)
+    assert (rows.share["no_input"], rows.window_share["no_input"]) == (1 / 24, 1 / 28)
+    assert (rows.share["scenario_is_model"], rows.share["no_root"]) == (1, 1 / 28)
 
 
 def test_the_command_prints_each_problem_its_traces_and_the_fix(command):
@@ -104,7 +105,7 @@ def test_the_command_prints_each_problem_its_traces_and_the_fix(command):
 
     code, out = command(source, "--strict", "--format", "jsonl")
     assert code == 1
-    assert [json.loads(line)["finding"] for line in out.splitlines()] == list(FAULTY)
+    assert sorted(json.loads(line)["finding"] for line in out.splitlines()) == sorted(FAULTY)
 
 
 def test_sound_traces_give_nothing_but_what_was_left_out(command):
@@ -115,11 +116,118 @@ def test_sound_traces_give_nothing_but_what_was_left_out(command):
     agreeing = trace("total", {"llm.observed_cost_usd": 0.05000001})
     source = otlp.write("spans.jsonl", sound() + free + agreeing + [summary])
     with source.open("a") as file:
-        file.write('{"resourceLogs": [{"scopeLogs": []}]}\n')
+        file.write('{"resourceLogs": [{"scopeLogs": [{"logRecords": [{"body": {"stringValue": "up"}}]}]}]}\n')
     code, out = command(str(source), "--strict")
     assert code == 0
     assert out.startswith("Nothing found in 13 traces")
-    assert "left out" in out
+    assert "Log records left out because they are not GenAI events: 1." in out
+
+
+def test_findings_are_ranked_by_their_traces_and_dollars_with_totals(command):
+    def many(finding, count):
+        return [each for number in range(count) for each in FAULTY[finding](f"{finding} {number}")]
+
+    costly = trace("costly", {"input.value": None}, {"cost.amount": 7})
+    stray = span("late", 3, 1, CALL | {"billing.call_id": "b", "cost.amount": 1}, origin=NOON + 2 * HOUR)
+    spans = [*sound(26), *many("no_root", 3), *many("unforeseen_outcome", 9), *costly, *trace("late"), stray]
+    diagnosis = diagnose(snapshot(spans))
+    assert list(diagnosis.totals.items()) == [
+        ("no_input", (1, 7)),
+        ("unforeseen_outcome", (9, pytest.approx(0.45))),
+        ("spans_out_of_reach", (1, 1.05)),
+        ("no_root", (3, pytest.approx(0.15))),
+    ]
+    assert diagnosis.rows.finding.tolist() == list(diagnosis.totals)
+    assert "4. Missing root span: 3 of 40 traces (7.5%), $0.15 of $9.95 known spend" in repr(diagnosis)
+    assert "100" not in repr(diagnosis)
+
+
+def stock(name, route="POST /chat", failed=False, **changes):
+    """As instrumentors write it: no scenario, no billing id and no amount."""
+    call = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "openai",
+        "gen_ai.request.model": "gpt-4o",
+        "gen_ai.usage.input_tokens": 100,
+        "gen_ai.usage.output_tokens": 20,
+        "gen_ai.input.messages": "Where is my order?",
+    } | changes
+    call = {key: value for key, value in call.items() if value is not None}
+    return [
+        span(name, 1, name=route),
+        span(name, 2, 1, call, at=10, ms=500, status="error" if failed else "unset"),
+    ]
+
+
+NO_USAGE = {"gen_ai.usage.input_tokens": None, "gen_ai.usage.output_tokens": None}
+
+
+def test_strict_passes_on_an_ordinary_app(command):
+    embedding = {"gen_ai.operation.name": "embeddings", "gen_ai.request.model": "text-embedding-3-small"}
+    spans = [
+        *stock("a"),
+        *stock("b", "GET /orders/17"),
+        *stock("refused", failed=True, **NO_USAGE),
+        *stock(
+            "indexed",
+            "index",
+            **embedding,
+            **{"gen_ai.input.messages": None, "gen_ai.usage.output_tokens": None},
+        ),
+        span("health", 1, name="GET /health"),
+        span("invalid", 1, name="POST /chat"),
+        span("feedback", 1, None, {"input.value": "Thanks"}, name="POST /feedback"),
+    ]
+    code, out = command(otlp.write("spans.jsonl", spans), "--strict")
+    assert (code, out.split(",")[0]) == (0, "Nothing found in 7 traces")
+    assert "No total cost for 1 of 7 traces (14.3%): a call failed" in out
+    assert "(openai gpt-4o)" in out
+    assert "in 3 of 7 traces (42.9%): GET /health, POST /chat, POST /feedback." in out
+
+
+def test_a_source_with_no_model_call_at_all_is_a_finding():
+    assert found([span("a", 1, name="POST /chat")]).finding.tolist() == ["no_calls"]
+
+
+def test_an_unknown_cost_names_its_call_and_the_cause():
+    cases = {
+        "streamed": (NO_USAGE, "unknown_cost", "openai gpt-4o (no token counts)"),
+        "cut": (
+            {"gen_ai.usage.output_tokens": None},
+            "unknown_cost",
+            "openai gpt-4o (no output token count)",
+        ),
+        "nameless": ({"gen_ai.request.model": None}, "unknown_cost", "openai (no model name)"),
+        "doubted": (
+            {"cost.accounting_state": "unknown"},
+            "unknown_cost",
+            "openai gpt-4o (its span says that the cost is unknown)",
+        ),
+        "own": ({"gen_ai.request.model": "house-1"}, "unpriced_model", "openai house-1 (not in rates-v1)"),
+        "both": (
+            NO_USAGE | {"gen_ai.request.model": "house-1"},
+            "unknown_cost",
+            "openai house-1 (no token counts, and not in rates-v1)",
+        ),
+        "flex": (
+            {"openai.response.service_tier": "flex"},
+            "unpriced_model",
+            "openai gpt-4o (rates-v1 has no rate for its service_tier=flex)",
+        ),
+    }
+    spans = [each for name, (changes, *_) in cases.items() for each in stock(name, name, **changes)]
+    rows = found(spans + stock("priced"), prices="models: [{model: gpt-4o, input_mtok: 1, output_mtok: 2}]")
+    assert {row.scenario: (row.finding, row.detail) for row in rows.itertuples()} == {
+        name: case[1:] for name, case in cases.items()
+    }
+
+
+def test_the_help_desk_lacks_only_the_counts_of_its_streamed_calls(shared):
+    diagnosis = connect(shared / "cases/helpdesk.otlp.jsonl").snapshot().doctor()
+    assert diagnosis.rows[["scenario", "detail"]].values.tolist() == [
+        ["POST /chat", "openai gpt-4o-mini (no token counts)"]
+    ]
+    assert diagnosis.suggested_labels == {"tenant_id": "tenant.id", "plan": "metadata#plan"}
 
 
 def test_a_window_with_no_traces_says_so(command):
@@ -128,7 +236,7 @@ def test_a_window_with_no_traces_says_so(command):
     assert (code, out) == (0, "Nothing found in 0 traces, 2020-01-01 to 2020-01-03\n")
 
 
-def test_models_and_urls_are_told_from_tasks():
+def test_models_are_told_from_tasks_and_routes():
     models = [
         "gpt-4o-mini",
         "Claude-Sonnet-4",
@@ -149,18 +257,18 @@ def test_models_and_urls_are_told_from_tasks():
     ]
     rows = found([each for name in models + urls + tasks for each in trace(name, {"app.scenario": name})])
     named = rows.groupby("finding").scenario.agg(set).to_dict()
-    assert named == {"scenario_is_model": set(models), "scenario_is_url": set(urls)}
+    assert named == {"scenario_is_model": set(models)}
 
 
 def test_many_scenarios_are_counted_together_and_shown_masked_and_as_text(monkeypatch):
-    monkeypatch.setattr(checks, "MAX_SCENARIOS", 3)
+    monkeypatch.setattr(findings, "MAX_SCENARIOS", 3)
     names = [f"/<b>/users/ann{number}@example.com" for number in range(8)]
-    spans = sound() + [each for name in names for each in trace(name, {"app.scenario": name})]
+    spans = sound() + [each for name in names for each in trace(name, {"app.scenario": name}) * 2]
     diagnosis = diagnose(snapshot(spans))
-    assert diagnosis.rows.traces.tolist() == [6, 1, 1]
+    assert diagnosis.rows.traces.tolist() == [6, 1, 1, 6]
     assert diagnosis.rows.example_trace_ids[0] == sorted(map(hex_id, names[2:]))[:3]
     for shown in (repr(diagnosis), diagnosis._repr_html_(), diagnosis.to_markdown()):
-        assert "A URL is used" in shown
+        assert "Hundreds of scenarios" in shown
         assert "example.com" not in shown
     assert "<b>" not in diagnosis._repr_html_()
 
@@ -219,7 +327,10 @@ def test_a_renamed_scenario_key_is_found_in_a_few_traces():
     rows, count = vanished(
         days(lambda day, _: ({"app.scenario": None, "app.task": "x"} if day else {}, {}), (3, 3))
     )
-    assert (count, rows[""].detail) == (1, "app.scenario is gone on 2026-06-02, likely renamed to app.task")
+    assert (count, rows["(all)"].detail) == (
+        1,
+        "app.scenario is gone on 2026-06-02, likely renamed to app.task",
+    )
 
 
 def test_attributes_that_come_and_go_raise_no_alarm():

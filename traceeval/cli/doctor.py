@@ -32,12 +32,12 @@ def doctor(
     contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
-    """What the instrumentation lacks, per scenario, with example traces and the fix."""
+    """What the instrumentation lacks, the most traces and dollars first, with the fix."""
     from traceeval.doctor import diagnose
 
     diagnosis = diagnose(open_snapshot(source, since, until, pricing, config, contracts))
     show(diagnosis, form)
     if form is not Format.table:
-        print(diagnosis.title, file=sys.stderr)
+        print(f"{diagnosis.title}\n{diagnosis.offer_text()}".strip(), file=sys.stderr)
     if strict and not diagnosis.ok:
         raise typer.Exit(1)

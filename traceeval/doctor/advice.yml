@@ -1,4 +1,10 @@
-# Each finding of `doctor` in plain words, in the order of its report.
+# What `doctor` says. Of two findings with as much at stake, the one listed first here leads.
+missing_label:
+  problem: A label that no span has
+  fix: Its column is empty, so rules on it match nothing. Correct its key under `labels` in traceeval.yml, or remove it.
+misspelt_attribute:
+  problem: An attribute key that looks misspelt
+  fix: Nothing is read from it. Correct it under `attributes` in traceeval.yml.
 no_root:
   problem: Missing root span
   fix: >-
@@ -18,8 +24,8 @@ repeated_spans:
 spans_out_of_reach:
   problem: Spans too far from their root
   fix: >-
-    Their tokens and cost are not counted. Give queued work a trace of its own, check the hosts' clocks, or raise
-    `span_margin` in traceeval.yml.
+    They are left out of their trace, and a call among them leaves its total cost unknown. Give queued work a trace
+    of its own, check the hosts' clocks, or raise `span_margin` in traceeval.yml.
 parent_cycle:
   problem: Spans that are their own ancestors
   fix: The parent cycle is cut, so wrappers in it may count as calls. Check the code that sets parent span ids.
@@ -31,27 +37,23 @@ impossible_duration:
 no_scenario:
   problem: No scenario
   fix: >-
-    Different tasks share one tail. Set `app.scenario` on the root span to what the user wanted done, or name your
-    own attribute under `attributes.scenario` in traceeval.yml.
+    These traces are not grouped with the others of their task. Set `app.scenario` on the root span on every path,
+    early failures too, or name your own attribute under `attributes.scenario` in traceeval.yml.
 scenario_is_model:
   problem: A model name is used as the scenario
   fix: >-
     Traces from before and after a change of model cannot be compared. Name the user's task, such as
     `support_rag`; the model has its own column.
-scenario_is_url:
-  problem: A URL is used as the scenario
-  fix: One route can serve many tasks, and ids in it split one task into many. Name the user's task, such as `support_rag`.
+too_many_scenarios:
+  problem: Hundreds of scenarios
+  fix: >-
+    Most have too few traces to show a tail. Keep ids and users' words out of the scenario or the root's name, or set
+    `app.scenario` to the user's task, such as `support_rag`.
 unforeseen_outcome:
   problem: Unforeseen outcomes
   fix: >-
     Rules on outcomes will miss them. Write success, terminal_error, cancelled, policy_blocked or partial, or map
     your spelling under `outcomes` in traceeval.yml.
-no_billing_id:
-  problem: Model calls with no billing id
-  fix: >-
-    Their cost is an estimate unless they say otherwise, and a call that two sibling spans record may count twice.
-    Set `billing.call_id` on the span that accounts for each call, or name your own attribute under
-    `attributes.billing_id` in traceeval.yml.
 unexplained_zero:
   problem: Unexplained zero cost
   fix: >-
@@ -62,17 +64,22 @@ invalid_cost:
   fix: It counts as unknown. Write the amount as a plain number, with a decimal point and no currency sign.
 no_exchange_rate:
   problem: A currency with no exchange rate
-  fix: The cost counts as unknown. Add the currency under `exchange_rates` in a price table, and pass it as `--pricing`.
+  fix: The cost counts as unknown. Add the currency under `exchange_rates` in a price table, and name that as `pricing` in traceeval.yml.
 unpriced_model:
   problem: Unknown cost, from tokens with no price
   fix: >-
-    Pin a price table with `traceeval prices pin`, add the models that it lacks, and pass it as `--pricing`. Or record
-    `cost.amount` on each call.
+    Write the rates in a file, as `models: [{model: NAME, input_mtok: 0.5, output_mtok: 1.5}]`, run
+    `traceeval prices pin rates-v1 --add FILE`, and set `pricing: rates-v1` in traceeval.yml.
 unknown_cost:
   problem: Unknown cost, with nothing to estimate it from
   fix: >-
-    These traces have no total cost. Record `cost.amount`, or the model and both token counts, on every model call,
-    failed ones too. For one that was free, write the amount 0 and its `cost.accounting_state`.
+    Record the model and both token counts on each call, or `cost.amount`. A streamed OpenAI call reports them only
+    with `stream_options={"include_usage": True}`, which is `stream_usage=True` in LangChain.
+no_calls:
+  problem: No model calls
+  fix: >-
+    No span here has a model, tokens or a cost. Instrument the model's client, or name your own attributes under
+    `attributes.model`, `attributes.input_tokens` and `attributes.output_tokens` in traceeval.yml.
 root_total_disagrees:
   problem: The root's total cost disagrees with its calls
   fix: >-
@@ -93,3 +100,11 @@ vanished_attribute:
   fix: >-
     Whatever reads it is unknown from that day on. If it was renamed, list both names under `attributes` in
     traceeval.yml; if not, look at that day's release.
+
+# Notes: true of many a sound app, and so no findings.
+failed_call:
+  note: "No total cost for {traces}: a call failed and gave no usage, so it may have been charged ({details})."
+calls_no_model:
+  note: "No model call, and so no known cost, in {traces}: {details}."
+scenario_from_name:
+  note: "The scenario is the root's name in {traces}. Where one name serves several tasks, set `app.scenario`."

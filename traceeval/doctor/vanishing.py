@@ -19,10 +19,10 @@ from traceeval.clickhouse.limits import within_limits
 from traceeval.clickhouse.steps import Steps
 from traceeval.common.progress import progress
 from traceeval.common.window import DAY_NS, from_nanoseconds
-from traceeval.doctor.checks import OTHER_SCENARIOS, Finding, Scenarios, examples
-from traceeval.schema.spans import SUMMARY_KEY
+from traceeval.doctor.findings import ALL_SCENARIOS, OTHER_SCENARIOS, Finding, Scenarios, examples, spend
+from traceeval.schema.spans import SUMMARY_KEY, KeysInUse
 from traceeval.snapshots.data import SnapshotData
-from traceeval.sources.base import SpanLayout, keys_in_use
+from traceeval.sources.base import SpanLayout
 from traceeval.sources.batches import STARTS, Batch, Scan
 
 # A larger day is looked at through a share of its traces, chosen by id.
@@ -52,67 +52,63 @@ class Tally:
         return self.having[key] / self.traces
 
 
-def vanished_attributes(snapshot: SnapshotData, scenarios: Scenarios) -> list[Finding]:
+def vanished_attributes(
+    snapshot: SnapshotData, scenarios: Scenarios, layout: SpanLayout, keys: KeysInUse
+) -> list[Finding]:
     traces = _traces(snapshot, scenarios)
-    volumes = _daily_traces(traces)
-    if len({day for _, day in volumes}) < 2:
+    daily = _daily_traces(traces.mutate(scenario=ch.per_row(ALL_SCENARIOS)))
+    if len(daily) < 2:
         return []
-    with snapshot.source.open() as layout:
-        if not isinstance(layout, SpanLayout):
-            return []
-        tallies = _tallies(snapshot, layout, traces, volumes)
-        scenario_keys = {key.name for key in layout.mapping.keys("scenario")}
-
-    gaps = {
-        (scenario, *gap)
+    tallies = _tallies(snapshot, layout, keys, traces, daily)
+    # When the scenario's own key goes, its traces land in groups that have no past to compare with.
+    scenario_keys = {key.name for key in layout.mapping.keys("scenario")}
+    overall = _gaps(_pooled(tallies))
+    regrouped = {day for day, key, _ in overall if key in scenario_keys}
+    overall = [gap for gap in overall if gap[0] in regrouped]
+    gaps: list[tuple[str | None, Gap]] = [(ALL_SCENARIOS, gap) for gap in overall]
+    gaps += [
+        (scenario, gap)
         for scenario, days in tallies.items()
         for gap in _gaps(days)
-        if scenario != OTHER_SCENARIOS
-    }
-    # When the scenario's own key goes, its traces land in a group that has no past to compare with.
-    overall = _gaps(_pooled(tallies))
-    nameless = {day for day, key, _ in overall if key in scenario_keys}
-    gaps = {gap for gap in gaps if gap[0] or gap[1] not in nameless}
-    gaps |= {(None, *gap) for gap in overall if gap[0] in nameless}
+        if scenario != OTHER_SCENARIOS and gap not in overall
+    ]
 
-    findings = []
-    for scenario, day, key, successor in gaps:
-        if volume := volumes.get((scenario, day)):
-            detail = f"{key} is gone on {from_nanoseconds(day):%Y-%m-%d}"
-            detail += f", likely renamed to {successor}" if successor else ""
-            findings.append(Finding("vanished_attribute", scenario, *volume, detail))
+    findings, volumes = [], daily | (_daily_traces(traces) if gaps else {})
+    for scenario, (day, key, successor) in gaps:
+        detail = f"{key} is gone on {from_nanoseconds(day):%Y-%m-%d}"
+        detail += f", likely renamed to {successor}" if successor else ""
+        findings.append(Finding("vanished_attribute", scenario, *volumes[scenario, day], [detail]))
     return findings
 
 
-Volumes = dict[tuple[str | None, int], tuple[int, list[str]]]
+Gap = tuple[int, str, str | None]
+Volumes = dict[tuple[str | None, int], tuple[int, float, list[str]]]
 
 
 def _traces(snapshot: SnapshotData, scenarios: Scenarios) -> ir.Table:
     """Those that have spans and a root."""
     rows = snapshot.rows.filter(~snapshot.rows.no_root, ~snapshot.rows.sampled_away)
-    day = rows.trace_start_ns // DAY_NS * DAY_NS
+    day, scenario = rows.trace_start_ns // DAY_NS * DAY_NS, scenarios.group(rows.scenario)
     return rows.select(
-        "trace_id", "trace_key", "trace_start_ns", day=day, scenario=scenarios.group(rows.scenario)
+        "trace_id", "trace_key", "trace_start_ns", day=day, scenario=scenario, spend=spend(rows)
     )
 
 
 def _daily_traces(traces: ir.Table) -> Volumes:
-    """The count and examples of each scenario's traces on each day."""
+    """The count, spend and examples of each scenario's traces on each day."""
     counts = traces.group_by("scenario", "day").aggregate(
-        traces=traces.count(), ids=examples(traces.trace_id)
+        traces=traces.count(), spent=traces.spend.sum(), ids=examples(traces.trace_id)
     )
     return {
-        (row["scenario"], row["day"]): (row["traces"], row["ids"]) for row in engine_of(traces).rows(counts)
+        (row["scenario"], row["day"]): (row["traces"], row["spent"], row["ids"])
+        for row in engine_of(traces).rows(counts)
     }
 
 
 def _tallies(
-    snapshot: SnapshotData, layout: SpanLayout, traces: ir.Table, volumes: Volumes
+    snapshot: SnapshotData, layout: SpanLayout, keys: KeysInUse, traces: ir.Table, volumes: Volumes
 ) -> dict[str | None, list[Tally]]:
-    steps, daily = Steps(local()), Counter[int]()
-    for (_, day), (count, _) in volumes.items():
-        daily[day] += count
-    keys = keys_in_use(layout, snapshot.scan)
+    steps, daily = Steps(local()), {day: count for (_, day), (count, *_) in volumes.items()}
 
     def sample(starts: Scan) -> Batch:
         days = starts.whole_days()
@@ -171,7 +167,7 @@ def _pooled(tallies: dict[str | None, list[Tally]]) -> list[Tally]:
     return [days[start] for start in sorted(days)]
 
 
-def _gaps(days: list[Tally]) -> list[tuple[int, str, str | None]]:
+def _gaps(days: list[Tally]) -> list[Gap]:
     """The first day without each vanished key, the key, and its likely new name."""
     gaps = []
     for at in range(1, len(days)):
