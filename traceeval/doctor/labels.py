@@ -180,8 +180,15 @@ def _with_values_from_files(
 
 
 def _with_resources(read: ir.Table, staged: ir.Table) -> ir.Table:
-    resources = staged.select("trace_id", attributes="resource")
-    return read.union(resources).mutate(resource=ch.empty(ATTRIBUTES))
+    rows = ibis.union(
+        *(
+            table.select(
+                trace_id=ch.cast(table.trace_id, "string"), attributes=ch.cast(table[name], ATTRIBUTES)
+            )
+            for table, name in ((read, "attributes"), (staged, "resource"))
+        )
+    )
+    return rows.mutate(resource=ch.empty(ATTRIBUTES))
 
 
 def _counted_values(spans: ir.Table, names: tuple[str, ...]) -> ir.Table:
