@@ -11,7 +11,7 @@ EMAIL = "ann.lee@example.com"
 
 
 def snapshot(spans):
-    return te.connect(write("spans.jsonl", spans)).snapshot()
+    return te.connect(write("spans.jsonl", list(spans))).snapshot()
 
 
 def test_marks_the_counted_spans_and_masks_what_it_shows():
@@ -49,6 +49,28 @@ def test_marks_the_counted_spans_and_masks_what_it_shows():
         week.trace("' OR 1")
     with pytest.raises(TraceevalError, match="No trace passes"):
         week.trace(where={"scenario_in": "b"})
+
+
+def test_shows_tokens_and_why_a_call_failed_unless_the_user_was_deleted():
+    usage = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.usage.input_tokens": 1200,
+        "gen_ai.usage.output_tokens": 85,
+    }
+    raised = [("exception", {"exception.type": "RateLimitError", "exception.message": f"{EMAIL} is over"})]
+    week = snapshot(
+        span(name, n, parent, attributes, **fields)
+        for name in ("kept", "gone")
+        for n, parent, attributes, fields in (
+            (1, None, {"app.user_data.deleted": name == "gone"}, {}),
+            (2, 1, usage, {"ms": 500, "status": "error", "events": raised}),
+        )
+    )
+    kept, gone = (week.trace(hex_id(name)) for name in ("kept", "gone"))
+    for shown in (repr(kept), save_chart(kept.chart(), "t.svg").read_text()):
+        assert all(part in shown for part in ("1,200 in, 85 out", "failed: RateLimitError", hex_id("kept")))
+        assert EMAIL not in shown
+    assert "RateLimitError" not in repr(gone) + gone.chart().to_json() + gone.to_pandas().to_csv()
 
 
 def test_a_deep_trace_of_5000_spans_makes_a_small_chart():

@@ -5,6 +5,7 @@ from decimal import Decimal
 from xml.etree import ElementTree
 
 import altair as alt
+import ibis
 import numpy as np
 import pandas as pd
 import pytest
@@ -138,7 +139,11 @@ def test_saving_and_showing_need_no_network(workspace):
         save_chart(chart, "c.gif")
     with pytest.raises(TraceevalError, match="cannot be written"):
         save_chart(chart, "c.html/c.svg")
-    assert set(chart._repr_mimebundle_()) == {"application/vnd.vegalite.v5+json", "image/png", "text/plain"}
+    assert set(chart._repr_mimebundle_()[0]) == {
+        "application/vnd.vegalite.v5+json",
+        "image/png",
+        "text/plain",
+    }
     assert (alt.renderers.active, alt.theme.active) == ("default", "default")
 
 
@@ -168,15 +173,29 @@ def test_every_step_of_the_picker_is_what_its_contract_selects(metric):
     assert len(json.dumps(picker._repr_mimebundle_(), default=len)) < 50_000
 
 
-def test_a_drag_reaches_python_and_the_widget_is_offline():
-    picker = snapshot_of(traffic("a")).pick("slow")
-    # What the browser sends.
-    picker.widget._vl_selections = {
-        "dragged": {"value": {"step": [3], "vlPoint": {"or": [{"step": 3}]}}, "store": []}
-    }
+def test_the_picker_has_one_state_and_takes_a_value_as_people_write_it():
+    picker = snapshot_of(traffic("a")).pick("slow", "a", where={"scenario": "a"})
+    picker.value = "2s"
+    first = picker.widget.step
+    picker.widget._handle_custom_msg({"step": 3}, [])  # what the browser sends
     assert picker.value == picker.steps.value[3]
-    assert "esm.sh" not in str(picker.widget._esm)
-    assert not alt.JupyterChart._is_offline
+    picker.value = 2000
+    assert picker.widget.step == first
+    assert picker.widget.drawing["readings"][first] in repr(picker)
+    assert picker.contract().where["latency_ms_gte"] == picker.value <= 2000
+    for wrong in ("p99", None, float("nan")):
+        with pytest.raises(TraceevalError, match="not a threshold"):
+            picker.value = wrong
+    with pytest.raises(TraceevalError, match="as rules"):
+        snapshot_of(traffic("a")).pick("slow", where=ibis._.outcome == "success")
+
+
+@pytest.mark.parametrize("count", [1, 4, 6, 13])
+def test_a_chart_fits_a_laptop_also_with_long_names(count):
+    names = [f"the support assistant with retrieval, on route {n}" for n in range(count)]
+    for name, chart in every_chart(snapshot_of(traffic(names, each=60))).items():
+        svg = ElementTree.fromstring(vl_convert.vegalite_to_svg(chart.to_dict()))
+        assert int(svg.get("width")) <= 840, name
 
 
 def test_long_names_are_told_apart_wherever_they_differ():

@@ -6,18 +6,20 @@ from typing import Any
 import ibis
 import pandas as pd
 
-from traceeval import charts
+from traceeval import charts, masking
 from traceeval.analyses import metrics
 from traceeval.analyses.metrics import COST, LATENCY
 from traceeval.analyses.population import Population
 from traceeval.charts import views
-from traceeval.charts.theme import BLUE, GREEN, GREY, INK, ORANGE, PINK, SKY, Spec
+from traceeval.charts.theme import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, Spec
 from traceeval.charts.views import layer, number, word
 from traceeval.clickhouse import functions as ch
 from traceeval.common.window import MILLISECOND_NS
 from traceeval.content.fetching import traces_with_content
 from traceeval.content.reading import ContentReader
-from traceeval.display.results import Result, format_cell, mask_texts
+from traceeval.display.hiding import Hider, Name, team_masker
+from traceeval.display.results import Result
+from traceeval.display.units import in_units
 from traceeval.errors import TraceevalError
 from traceeval.schema.spans import MAX_DURATION_NS, Span
 
@@ -25,7 +27,7 @@ EXCERPT = 400
 MAX_INDENT = 8
 COLUMNS = [
     "span_id", "parent_span_id", "name", "depth", "role", "start_ms", "duration_ms", "failed",
-    "counted", "cost_state", "cost_usd", "model", "retry",
+    "counted", "cost_state", "cost_usd", "model", "retry", "input_tokens", "output_tokens", "error",
 ]  # fmt: skip
 FACTS = (
     "trace_id",
@@ -39,7 +41,8 @@ FACTS = (
 )
 MAX_ROWS = 50
 ROLES = {"model": BLUE, "embedding": SKY, "retrieval": GREEN, "tool": ORANGE, "queue": PINK, "other": GREY}
-WIDTH = 520
+MAX_ERRORS = 3
+WIDTH = 300
 
 
 class Trace(Result):
@@ -58,28 +61,44 @@ class Trace(Result):
         )
 
         paid = {call["cost_span_id"] or call["span_id"]: call for call in calls}
-        tree = _as_tree(found.spans if found else [])
-        lines = [_line(span, depth, root["trace_start_ns"], paid.get(span.span_id)) for span, depth in tree]
-        self.caveats = [_summary(root), *_differences(root, calls, len(lines))]
-        content = []
-        if root["deleted_user_data"]:
-            content = ["The user's data was deleted, so no content is shown."]
-        elif found:
+        spans = found.spans if found else []
+        known = [value for span in spans for value in masking.user_values(span.attributes)]
+        scope = team_masker().scope(known)
+
+        def excerpt(text: str | None) -> str | None:
+            if not text or root["deleted_user_data"]:
+                return None
+            # Masked whole and then cut: a cut through a name or number could hide it from the masker.
+            safe = scope.mask(text)
+            return f"{safe[:EXCERPT]}{'…' if len(safe) > EXCERPT else ''}"
+
+        content = (
+            ["The user's data was deleted, so no content is shown."] if root["deleted_user_data"] else []
+        )
+        if found:
             read = ContentReader(snapshot.source.settings.mapping()).read(found.spans, found.root)
             texts = {"Input": read.input, "Output": read.output, "Error": read.error_message}
-            # Masked whole and then cut: a cut through a name or number could hide it from the masker.
-            safe = zip(texts, mask_texts([text or "" for text in texts.values()]), strict=True)
-            content = [
-                f"{name}: {text[:EXCERPT]}{'…' if len(text) > EXCERPT else ''}" for name, text in safe if text
-            ]
-        super().__init__(
-            f"Trace {self.trace_id}", pd.DataFrame(lines, columns=COLUMNS), self.caveats + content
+            content += [f"{name}: {safe}" for name, text in texts.items() if (safe := excerpt(text))]
+        lines = [
+            [*_line(span, depth, root["trace_start_ns"], paid.get(span.span_id)), excerpt(_error(span))]
+            for span, depth in _as_tree(spans)
+        ]
+        self.caveats = [_summary(root), *_differences(root, calls, len(lines))]
+        self.labels = [("scenario", root["scenario"]), ("trace_id", self.trace_id)]
+        rows = pd.DataFrame(lines, columns=COLUMNS).astype(
+            {"input_tokens": "Int64", "output_tokens": "Int64"}
         )
+        super().__init__(f"Trace {self.trace_id}", rows, self.caveats + content)
 
     def readable(self) -> pd.DataFrame:
         rows = self.rows
-        indented = [indent(depth) + name for depth, name in zip(rows.depth, rows.name, strict=True)]
-        return rows.assign(name=indented).drop(columns=["parent_span_id", "depth"])
+        table = rows[["name", "start_ms", "duration_ms", "model"]].assign(
+            name=[indent(depth) + name for depth, name in zip(rows.depth, rows.name, strict=True)],
+            model=rows.model.fillna(rows.role),
+            remarks=[" · ".join(_remarks(span)) for span in rows.itertuples()],
+            span_id=rows.span_id,
+        )
+        return table.rename(columns={"model": "role or model"})
 
     def chart(self) -> "charts.Chart":
         return _chart(self)
@@ -142,7 +161,7 @@ def _line(span: Span, depth: int, start: int, call: dict[str, Any] | None) -> li
         span.status == "error",
     ]
     if call is None:
-        return [*own, False, None, None, None, None]
+        return [*own, False, *[None] * 6]
     return [
         *own,
         call["state"] != "covered",
@@ -150,16 +169,30 @@ def _line(span: Span, depth: int, start: int, call: dict[str, Any] | None) -> li
         call["cost_usd"],
         call["model"] or None,
         call["retry"],
+        call["input_tokens"],
+        call["output_tokens"],
     ]
 
 
+def _error(span: Span) -> str:
+    """Why a span failed: its status's message, or else the exception that it recorded."""
+    if span.status != "error":
+        return ""
+    raised = next((attributes for name, attributes in reversed(span.events) if name == "exception"), {})
+    said = (
+        raised.get("exception.type") or span.attributes.get("error.type"),
+        raised.get("exception.message"),
+    )
+    return span.status_message or ": ".join(filter(None, said))
+
+
 def _summary(root: dict[str, Any]) -> str:
-    cost = f"{'at least ' if root['cost_state'] == 'unknown' else ''}${format_cell(root['cost'])}"
+    cost = f"{'at least ' if root['cost_state'] == 'unknown' else ''}{in_units(root['cost'], COST)}"
     facts = [
         root["scenario"],
         f"{root['started_at']:%Y-%m-%d %H:%M:%S} UTC",
         root["outcome"] or "not completed",
-        None if root[LATENCY] is None else f"{root[LATENCY]:,} ms",
+        None if root[LATENCY] is None else in_units(root[LATENCY], LATENCY),
         "cost not known" if root["cost"] is None else cost,
     ]
     return " · ".join(filter(None, facts))
@@ -176,12 +209,16 @@ def _differences(root: dict[str, Any], calls: list[dict[str, Any]], shown: int) 
 
 def _chart(trace: Trace) -> "charts.Chart":
     if trace.rows.empty:
-        return views.nothing(trace.title, "The source has no spans of this trace.", trace.caveats[:1])
+        return views.nothing(
+            trace.title, "The source has no spans of this trace.", trace.caveats[:1], trace.labels
+        )
     spans = trace.rows.assign(
         role=trace.rows.role.where(trace.rows.role.isin(list(ROLES)), "other"),
         end_ms=trace.rows.start_ms + trace.rows.duration_ms.fillna(0),
     )
     notes = [*trace.caveats, "A span with an outline was counted for cost."]
+    errors = spans.dropna(subset="error").drop_duplicates("error", keep="last")[:MAX_ERRORS]
+    notes += [f"{span.name} failed: {span.error}" for span in errors.itertuples()]
     shown = spans
     if len(spans) > MAX_ROWS:
         costliest = spans.cost_usd.astype(float).dropna().nlargest(MAX_ROWS // 3).index
@@ -191,14 +228,16 @@ def _chart(trace: Trace) -> "charts.Chart":
 
     first, last = min(spans.start_ms.min(), 0), max(spans.end_ms.max(), 1)
     scale = {"domain": [first, last], "nice": False}
-    x = number("start_ms", "Time since the trace began", scale=scale, axis=views.axis(LATENCY, tickCount=6))
+    x = number("start_ms", "Time since the trace began", scale=scale, axis=views.axis(LATENCY, tickCount=4))
     colour = views.colours("role", {role: shade for role, shade in ROLES.items() if role in set(spans.role)})
+    colour["legend"]["columns"] = len(ROLES)
     rows = shown[["role", "start_ms", "duration_ms"]].assign(
         g=range(len(shown)),
         # At least a pixel wide, so that no span is lost from sight.
         end_ms=shown.end_ms.clip(lower=shown.start_ms + (last - first) / WIDTH),
         counted=shown.counted.astype(int),
-        label=[_label(span) for span in shown.itertuples()],
+        failed=shown.failed.astype(int),
+        label=[_label(span) for span in shown.assign(error=None).itertuples()],
     )
     tooltip = views.tips(
         ("name", "Span"),
@@ -208,8 +247,9 @@ def _chart(trace: Trace) -> "charts.Chart":
         ("label", "Account"),
     )
     y = views.named_rows()
-    y["axis"] |= {"labelAlign": "left", "labelPadding": 220, "labelLimit": 212}
+    y["axis"] |= {"labelAlign": "left", "labelPadding": 200, "labelLimit": 194}
     shared: Spec = {"y": y, "tooltip": tooltip}
+    beside: Spec = {"align": "left", "x": WIDTH + 10}
     layers = [
         layer("bar", {"height": 11}, x=x, x2="end_ms", color=colour, **shared),
         layer(
@@ -220,26 +260,34 @@ def _chart(trace: Trace) -> "charts.Chart":
             x2="end_ms",
             **shared,
         ),
-        layer("text", {"align": "left", "x": WIDTH + 10}, text=word("label"), **shared),
+        layer("text", beside, "!datum.failed", text=word("label"), **shared),
+        layer("text", beside | {"color": RED}, "datum.failed", text=word("label"), **shared),
     ]
     view = views.single(rows, layers, {"step": 18}, WIDTH)
     if len(shown) < len(spans):
         view = {"vconcat": [_overview(spans, x, colour), view]}
-    names = [indent(depth) + name for depth, name in zip(shown.depth, shown.name, strict=True)]
-    return charts.themed(view, trace.title, notes, names)
+    hider = Hider()
+    names = [Name(indent(span.depth) + hider.cell("name", span.name), hider) for span in shown.itertuples()]
+    return charts.themed(view, trace.title, notes, names, trace.labels, name_length=34)
 
 
-def _label(span: "pd.Series") -> str:
-    said = [] if pd.isna(span.duration_ms) else [views.amount(round(span.duration_ms), LATENCY)]
+def _label(span: Any) -> str:
+    took = [] if pd.isna(span.duration_ms) else [in_units(span.duration_ms, LATENCY)]
+    return " · ".join([*took, *_remarks(span)])
+
+
+def _remarks(span: Any) -> Iterator[str]:
+    tokens = {"in": span.input_tokens, "out": span.output_tokens}
+    if known := [f"{count:,} {side}" for side, count in tokens.items() if not pd.isna(count)]:
+        yield "tokens " + ", ".join(known)
     if span.counted:
-        said.append(
-            "cost unknown"
-            if pd.isna(span.cost_usd)
-            else f"{views.amount(span.cost_usd, COST)} {span.cost_state}"
+        yield (
+            "cost unknown" if pd.isna(span.cost_usd) else f"{in_units(span.cost_usd, COST)} {span.cost_state}"
         )
-    return " · ".join(
-        said + [word for word, holds in (("retry", span.retry is True), ("failed", span.failed)) if holds]
-    )
+    if span.retry is True:
+        yield "retry"
+    if span.failed:
+        yield "failed" if pd.isna(span.error) else f"failed: {span.error}"
 
 
 def _overview(spans: pd.DataFrame, x: Spec, colour: Spec) -> Spec:

@@ -1,7 +1,5 @@
-from .dragging import Widget as Widget
-from .dragging import live_widget as live_widget
-from .dragging import step_slider as step_slider
+from .dragging import Slider as Slider
 from .drawing import Chart as Chart
-from .drawing import is_attended as is_attended
+from .drawing import is_saved_chart as is_saved_chart
 from .drawing import save_chart as save_chart
 from .drawing import themed as themed

@@ -1,37 +1,24 @@
-"""A chart that is dragged, and that tells the kernel where it stands."""
+"""A line to drag along a curve. Its position lives in the kernel, and every view of it follows that."""
 
-import altair as alt
+from pathlib import Path
+from typing import Any
 
-from traceeval.charts.drawing import Chart
-
-
-class Widget(alt.JupyterChart):
-    """A subclass, so that going offline leaves Altair's own widget as it is."""
-
-    _is_offline = False
-    # The slider's own read-out is the step's number, which means nothing to people.
-    _css = """
-        .traceeval-picker .vega-bind input { width: 520px }
-        .traceeval-picker .vega-bind input + span { display: none }
-    """
+import anywidget
+import traitlets
 
 
-def live_widget(chart: Chart) -> Widget:
-    Widget.enable_offline()
-    widget = Widget(chart, embed_options={"renderer": "svg", "actions": False})
-    widget.add_class("traceeval-picker")
-    return widget
+class Slider(anywidget.AnyWidget):
+    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    _css = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
+    drawing = traitlets.Dict().tag(sync=True)
+    """`title`, `notes`, the steps' `readings` and `points`, and the ticks `across` and `up`, from 0 to 1."""
+    step = traitlets.Int().tag(sync=True)
 
-def step_slider(step: int, steps: int) -> alt.TopLevelSelectionParameter:
-    """The selection `dragged`, of the field `step` in the layer named `handles`."""
-    return alt.TopLevelSelectionParameter(
-        name="dragged",
-        select={
-            **{"type": "point", "fields": ["step"], "nearest": True, "toggle": False, "clear": False},
-            "on": "mousedown, [mousedown, window:mouseup] > mousemove",
-        },
-        value=[{"step": step}],
-        bind={"step": {"input": "range", "min": 0, "max": steps - 1, "step": 1, "name": "Threshold "}},
-        views=["handles"],
-    )
+    def __init__(self, drawing: dict[str, Any], step: int) -> None:
+        super().__init__(drawing=drawing, step=step)
+        self.on_msg(self._asked)
+
+    def _asked(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
+        self.step = min(max(int(message["step"]), 0), len(self.drawing["points"]) - 1)
+        self.send(message)

@@ -1,8 +1,8 @@
 """A finished Altair chart: how a notebook shows it, and how it is saved."""
 
 import json
-import sys
 import textwrap
+import zlib
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -14,9 +14,16 @@ from altair.utils.schemapi import debug_mode
 from traceeval.charts.theme import THEME, Spec
 from traceeval.common import disk
 from traceeval.display.hiding import Hider, Label, Name
+from traceeval.display.kernel import is_attended
 from traceeval.errors import TraceevalError
 
 LABEL_LENGTH = 44
+PAGE_WIDTH = 820  # what JupyterLab leaves of a window of 1280 pixels
+_MIME_TYPE = "application/vnd.vegalite.v5+json"
+_PNG_HEADER = 33
+# A PNG chunk that names the program, by which a notebook knows which pictures it may replace.
+_SOFTWARE = b"tEXtSoftware\0traceeval"
+_SIGNATURE = (len(_SOFTWARE) - 4).to_bytes(4) + _SOFTWARE + zlib.crc32(_SOFTWARE).to_bytes(4)
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>traceeval chart</title><script>{script}</script></head>
 <body><div id="chart"></div>
@@ -34,23 +41,17 @@ class Chart(alt.VConcatChart):
     def _repr_mimebundle_(self, *_: Any, **__: Any) -> Any:
         # JupyterLab 4 bundles Vega-Lite 5, so the charts use nothing newer.
         spec = self.to_dict() | {"$schema": "https://vega.github.io/schema/vega-lite/v5.json"}
-        bundle: Spec = {"application/vnd.vegalite.v5+json": spec, "text/plain": repr(self)}
+        bundle: Spec = {_MIME_TYPE: spec, "text/plain": repr(self)}
         if not is_attended():
             import vl_convert
 
             bundle["image/png"] = vl_convert.vegalite_to_png(self.to_dict())
-        return bundle
+        # As SVG, its text can be selected and copied.
+        return bundle, {_MIME_TYPE: {"embed_options": {"renderer": "svg"}}}
 
     def __repr__(self) -> str:
         text = self.title["text"] if isinstance(self.title, dict) else self.title
         return f"<Chart: {' '.join(text) if isinstance(text, list) else text}>"
-
-
-def is_attended() -> bool:
-    """Whether a person is running this cell. papermill and nbconvert tell the kernel that nobody can type."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    kernel = getattr(shell, "kernel", None)
-    return bool(kernel and kernel.get_parent().get("content", {}).get("allow_stdin"))
 
 
 def themed(
@@ -58,8 +59,8 @@ def themed(
     title: str,
     notes: Iterable[str] = (),
     names: Sequence[str] = (),
-    params: Sequence[Any] = (),
     labels: Iterable[Label] = (),
+    name_length: int = LABEL_LENGTH,
 ) -> Chart:
     """A Vega-Lite view under a title and notes, all masked.
 
@@ -70,40 +71,55 @@ def themed(
     hider = next((name.hider for name in names if isinstance(name, Name)), None) or Hider()
     title, *texts = map(_printable, hider.texts([title, *notes], labels))
     safe = [name if isinstance(name, Name) else hider.texts([name])[0] for name in names]
-    shown = _shortened([_printable(name) for name in safe])
+    shown = _shortened([_printable(name) for name in safe], name_length)
     lines = [line for note in texts for line in textwrap.wrap(note.replace("`", ""), 125, max_lines=3)]
     heading = textwrap.wrap(title, 90, max_lines=4)
     with debug_mode(False):
         return Chart(
-            vconcat=[alt.NonNormalizedSpec(**{"data": alt.Undefined} | view)],
+            vconcat=[alt.NonNormalizedSpec(**{"data": alt.Undefined} | _fitted(view, shown))],
             title={"text": heading[0] if len(heading) == 1 else heading, "subtitle": lines or alt.Undefined},
-            params=[alt.VariableParameter(name="names", value=shown), *params],
+            params=[alt.VariableParameter(name="names", value=shown)],
             config=dict(THEME),
         )
+
+
+def _fitted(view: Spec, names: list[str]) -> Spec:
+    """Narrower by the room that names take on its y axis, so that it fits a laptop's window."""
+    plot = view.get("spec", view)
+    axes = (each["encoding"].get("y", {}).get("axis") or {} for each in plot.get("layer", ()))
+    if not any("names[" in axis.get("labelExpr", "") for axis in axes) or "width" not in plot:
+        return view
+    room = PAGE_WIDTH - 6 * max(map(len, names), default=0)
+    # Beside a single plot stand the labels of its bars.
+    width = min(plot["width"], room // view["columns"] - 30 if "facet" in view else room - 200)
+    return view | ({"spec": plot | {"width": width}} if "facet" in view else {"width": width})
 
 
 def _printable(text: str) -> str:
     return "".join(letter if letter.isprintable() or letter in "\u200c\u200d" else " " for letter in text)
 
 
-def _shortened(names: list[str]) -> list[str]:
+def _shortened(names: list[str], length: int) -> list[str]:
     """Each name's two ends or, where another has the same, the part in which the two differ."""
-    half = LABEL_LENGTH // 2
-    ends = {
-        name: name if len(name) <= LABEL_LENGTH else f"{name[: half - 1]}…{name[-half:]}" for name in names
-    }
+    half = length // 2
+    ends = {name: name if len(name) <= length else f"{name[: half - 1]}…{name[-half:]}" for name in names}
     short = {}
     for name, cut in ends.items():
         alike = [other for other in ends if other != name and ends[other] == cut]
         if alike:
             first = max(_first_difference(name, other) for other in alike)
-            cut = f"{name[:10]}…{name[max(first - 10, 10) : first + half]}…"
+            cut = f"{name[:10]}…{name[max(first - 10, 10) : first + length - 22]}…"
         short[name] = cut
     return [short[name] for name in names]
 
 
 def _first_difference(one: str, other: str) -> int:
     return next(at for at, pair in enumerate(zip_longest(one, other)) if pair[0] != pair[1])
+
+
+def is_saved_chart(path: Path) -> bool:
+    """Whether `save_chart` wrote this PNG."""
+    return path.is_file() and path.read_bytes().startswith(_SIGNATURE, _PNG_HEADER)
 
 
 def save_chart(chart: alt.TopLevelMixin, path: str | Path) -> Path:
@@ -122,7 +138,8 @@ def save_chart(chart: alt.TopLevelMixin, path: str | Path) -> Path:
     path, spec = Path(path), chart.to_dict()
     match path.suffix.lower():
         case ".png":
-            content = vl_convert.vegalite_to_png(spec, scale=2)
+            picture = vl_convert.vegalite_to_png(spec, scale=2)
+            content = picture[:_PNG_HEADER] + _SIGNATURE + picture[_PNG_HEADER:]
         case ".svg":
             content = vl_convert.vegalite_to_svg(spec).encode()
         case ".html":

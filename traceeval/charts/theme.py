@@ -18,6 +18,7 @@ THEME: Spec = {
     "background": "white",
     "font": "Arial, Liberation Sans, sans-serif",
     "padding": 12,
+    "facet": {"spacing": 14},
     "view": {"stroke": None},
     "range": {"category": list(PALETTE), "heatmap": {"scheme": "viridis"}},
     "mark": {"color": BLUE},
@@ -30,7 +31,7 @@ THEME: Spec = {
     # JupyterLab's dark theme makes white each colour that is not set here.
     "legend": {
         **{"labelColor": INK, "labelFontSize": 11, "labelLimit": 400},
-        **{"titleColor": MUTED, "titleFontWeight": "normal"},
+        **{"titleColor": MUTED, "titleFontWeight": "normal", "orient": "top", "columns": 3},
     },
     "style": {"guide-label": {"fill": INK}, "guide-title": {"fill": MUTED}},
     "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelColor": INK, "labelPadding": 4},

@@ -174,9 +174,10 @@ def panels(rows: pd.DataFrame, layers: list[Spec], count: int, own: str = "", he
     """A small chart for each name. `own` is the axis, if any, whose scale each one sets for itself."""
     columns, width, usual = next(
         size
-        for most, *size in ((1, 1, WIDTH, 300), (4, 2, 320, 180), (12, 3, 220, 140), (count, 5, 170, 100))
+        for most, *size in ((1, 1, WIDTH, 300), (4, 2, 310, 180), (12, 3, 200, 140), (count, 4, 160, 100))
         if count <= most
     )
+    width -= 28 if own else 0  # room for each panel's own labels
     # A name that is wider than its panel takes two lines.
     half = f"ceil(length({NAME}) / 2)"
     lines = f"length({NAME}) > {width // 7} ? [slice({NAME}, 0, {half}), slice({NAME}, {half})] : {NAME}"

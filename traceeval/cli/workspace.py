@@ -22,16 +22,26 @@ def _lab_command(folder: Path) -> str:
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(help="Files that it already has are kept.")] = Path(),
+    source: Annotated[
+        str | None, typer.Option(help="Trace files or a clickhouse:// URL. Its password is not stored.")
+    ] = None,
 ) -> None:
-    """Make a workspace with the notebooks, ready for JupyterLab."""
+    """Make a workspace with the notebooks, ready for JupyterLab. With --source, check that it can be read."""
+    from traceeval.sources.locations import password_in
     from traceeval.workspace.folder import IGNORED, init
 
-    files = init(folder)
+    files = init(folder, source)
     for path, is_new in files.items():
         print(f"{'wrote' if is_new else 'kept '} {path}")
-    if not files[folder / ".gitignore"]:
+    if any(path.name == ".gitignore" and not is_new for path, is_new in files.items()):
         _say(f"Your .gitignore should list: {' '.join(IGNORED)}")
-    _say(f"Set `source` in {folder / 'traceeval.yml'}, then run: {_lab_command(folder)}")
+    if source is None:
+        first = f"Set `source` in {folder / 'traceeval.yml'}, then run"
+    elif password_in(source):
+        first = "The source can be read. Its password is in no file: set CLICKHOUSE_PASSWORD, then run"
+    else:
+        first = "The source can be read. Now run"
+    _say(f"{first}: {_lab_command(folder)}")
 
 
 @app.command()

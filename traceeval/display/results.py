@@ -26,6 +26,7 @@ _ALL_IN_PYTHON = ".to_pandas() has them all."
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 # Columns that are in the unit of their row's `metric`.
 _OF_METRIC = re.compile(r"(mean|min|max|p[\d.]+|baseline|candidate|change|threshold)(_low|_high)?")
+_COMPACT = "<style>div.traceeval table :is(td, th) { font-size: 12px; padding: 0.35em 0.4em }</style>"
 _CAVEATS = ("n_partial", "n_unknown", "calls_unknown")
 _FIGURE = r"(?:[-+−]?\$?\d[\d,]*(?:\.\d+)?(?:%|×| ?(?:ms|s|min|h))?|open|–)"
 _FIGURES = re.compile(rf"{_FIGURE}(?: (?:to|/) {_FIGURE})?")
@@ -69,7 +70,7 @@ class Result:
 
         def line(tag: str, row: Sequence[str]) -> str:
             spans = (
-                f'<{tag} style="{_cell_style(cell, right, tag)}">{html.escape(cell)}</{tag}>'
+                f'<{tag} style="{_cell_style(cell, right, tag)}">{_cell_html(cell, tag)}</{tag}>'
                 for cell, right in zip(row, numeric, strict=True)
             )
             return f"<tr>{''.join(spans)}</tr>"
@@ -89,9 +90,8 @@ class Result:
         return self.to_text(MAX_SHOWN_ROWS)
 
     def _repr_html_(self) -> str:
-        # The classes keep MathJax from reading the text between two dollar amounts as a formula.
         title = f"<p><strong>{html.escape(self._safe_title())}</strong></p>"
-        return f'<div class="mathjax_ignore tex2jax_ignore">{title}{self.to_html(MAX_SHOWN_ROWS)}</div>'
+        return in_notebook(title + self.to_html(MAX_SHOWN_ROWS))
 
     def _safe_title(self) -> str:
         return self._safe([self.title])[0]
@@ -138,9 +138,23 @@ def _readable_row(row: dict[str, Any]) -> list[str]:
 
 def _cell_style(text: str, is_figure: bool, tag: str) -> str:
     """A long name wraps, so that the figures beside it stay in view."""
-    wrapping = ";white-space:nowrap" if is_figure and tag == "td" else ""
+    wrapping = ";white-space:nowrap" if is_figure and tag == "td" and " to " not in text else ""
     wrapping += ";overflow-wrap:anywhere;min-width:12em" if len(text) > 32 and not is_figure else ""
     return f"text-align:{'right' if is_figure else 'left'}{wrapping}"
+
+
+def _cell_html(text: str, tag: str) -> str:
+    """A long header may break after an underscore, and an interval only around its "to"."""
+    escaped = html.escape(text)
+    if tag == "th":
+        return escaped.replace("_", "_<wbr>") if len(text) > len("n_unknown") else escaped
+    is_interval = " to " in text and _FIGURES.fullmatch(text)
+    return re.sub(r"(?<=\d) (?!to)", "&nbsp;", escaped) if is_interval else escaped
+
+
+def in_notebook(markup: str) -> str:
+    # The classes keep MathJax from reading the text between two dollar amounts as a formula.
+    return f'<div class="mathjax_ignore tex2jax_ignore traceeval">{_COMPACT}{markup}</div>'
 
 
 def html_text(text: str) -> str:

@@ -1,20 +1,34 @@
 """What the notebooks call besides the analyses, so that they hold no logic of their own."""
 
 import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import ibis
+
 from traceeval import charts
+from traceeval.analyses.metrics import as_list, no_such_column
+from traceeval.analyses.population import Filter, Population
+from traceeval.api.snapshot import Snapshot
 from traceeval.api.source import Source, connect
+from traceeval.common import versions
+from traceeval.common.wording import listed
 from traceeval.common.workspace import HERE, Workspace
+from traceeval.contracts.picker import SCENARIO_RULES
+from traceeval.contracts.saved_last import saved_last
 from traceeval.demo.week import write_week
+from traceeval.display.kernel import is_attended
 from traceeval.errors import CheckFailed, TraceevalError
 from traceeval.sources.locations import password_in
 from traceeval.workspace.folder import NOTEBOOKS
 
 CHECKOUT_DEMO = Path("demo/traces")
+RELEASE_COLUMNS = ("app_version", "prompt_version")
+# In the cell that papermill adds.
+_RELATIVE_PATH = re.compile(r'(?m)^(source|contracts?|out|charts|config|pricing) = "(?![/~]|\w+://)')
 
 
 def open_source(source: str | None = None, config: str | None = None) -> Source:
@@ -23,24 +37,47 @@ def open_source(source: str | None = None, config: str | None = None) -> Source:
         raise TraceevalError(
             "A notebook keeps its parameters. Take the password out of `source`, and set CLICKHOUSE_PASSWORD."
         )
-    _leave_notebooks_folder()
+    source, workspace = source and str(source), _workspace()
+    if _has_paths_of_caller(source):
+        config = config or (str(workspace.settings) if workspace.settings.exists() else None)
+    else:
+        # JupyterLab starts a kernel beside its notebook, and IPython remembers where.
+        beside = Path(getattr(sys.modules["__main__"], "_dh", [Path.cwd()])[0], source or "")
+        os.chdir(workspace.root)
+        if source and not _is_there(Path(source)) and _is_there(beside):
+            source = str(beside)
     is_named = source or config or os.environ.get("TRACEEVAL_SOURCE") or HERE.settings.exists()
     if not is_named and Path.cwd() == NOTEBOOKS.parent:
         if not CHECKOUT_DEMO.exists():
             write_week(CHECKOUT_DEMO)
         print(f"No source is set, so these are the generated traces in {CHECKOUT_DEMO}.")
         return connect(CHECKOUT_DEMO)
-    return connect(source and str(source), config=config)
+    return connect(source, config=config)
 
 
-def _leave_notebooks_folder() -> None:
-    """JupyterLab starts a kernel beside its notebook. Paths given to papermill stay its caller's."""
+def _workspace() -> Workspace:
+    """The one that the working folder is in. A folder that is merely called `contracts` does not make one."""
+    around = Workspace.around(Path.cwd())
+    is_ours = around and (around.settings.exists() or (around.contracts / versions.LOCK_NAME).exists())
+    return Workspace(Path(os.path.relpath(around.root))) if around and is_ours else HERE
+
+
+def _has_paths_of_caller(source: str | None) -> bool:
+    """Whether papermill was given paths that start where it was called, and this is no rerun."""
     cells = getattr(sys.modules["__main__"], "In", [])
-    if any(cell.startswith("# Parameters\n") for cell in cells):
-        return
-    here = Path.cwd()
-    if (workspace := Workspace.around(here)) and here.is_relative_to(workspace.root / "notebooks"):
-        os.chdir(workspace.root)
+    given = any(cell.startswith("# Parameters\n") and _RELATIVE_PATH.search(cell) for cell in cells)
+    is_found = not source or "://" in source or _is_there(Path(source))
+    return given and is_found and not is_attended()
+
+
+def _is_there(source: Path) -> bool:
+    """For a glob, whether its folder is."""
+    return Path(re.split(r"[*?\[]", str(source))[0]).exists()
+
+
+def contracts_folder(folder: str | Path | None = None) -> Path:
+    """The given one, or else the workspace's."""
+    return Path(folder) if folder else _workspace().contracts
 
 
 def chart_saver(folder: str | Path | None) -> Callable[[str, "charts.Chart"], "charts.Chart"]:
@@ -48,7 +85,12 @@ def chart_saver(folder: str | Path | None) -> Callable[[str, "charts.Chart"], "c
 
     def show(name: str, chart: "charts.Chart") -> "charts.Chart":
         if folder:
-            charts.save_chart(chart, Path(folder, f"{name}.png"))
+            wanted = path = Path(folder, f"{name}.png")
+            while path.exists() and not charts.is_saved_chart(path):
+                path = path.with_stem(f"{path.stem}-new")
+            charts.save_chart(chart, path)
+            if path != wanted:
+                print(f"{wanted} is not a chart that traceeval saved, so this one is {path}.")
         return chart
 
     return show
@@ -63,11 +105,55 @@ def if_possible(step: Callable[..., Any], *arguments: Any, **options: Any) -> An
         return None
 
 
+def in_scenario(where: Filter, scenario: str | list[str] | None) -> Filter:
+    """The filter, for that scenario alone."""
+    if not scenario:
+        return where
+    if where is None or isinstance(where, Mapping):
+        others = {key: value for key, value in (where or {}).items() if key not in SCENARIO_RULES}
+        return others | {"scenario_in": as_list(scenario)}
+    return lambda rows: rows.bind(where)[0] & rows.scenario.isin(as_list(scenario))
+
+
+def choose_sides(
+    week: Snapshot, on: str | None, baseline: Any, candidate: Any, where: Filter = None
+) -> tuple[Snapshot, Any, Any, Any]:
+    """A snapshot, and what to pass to its `compare`. It chooses what is not given, and says so."""
+    if baseline is not None or candidate is not None:
+        return week, on or RELEASE_COLUMNS[0], baseline, candidate
+    rows = Population.of(week, where).rows
+    for column in [on] if on else RELEASE_COLUMNS:
+        if column not in rows.columns:
+            raise TraceevalError(no_such_column(column, rows.columns))
+        known = rows.filter(rows[column].notnull())
+        firsts = known.aggregate(by=known[column].name("side"), first=known.started_at.min())
+        newest = week.engine.rows(firsts.order_by(ibis.desc("first"), "side").limit(3))
+        if len(newest) > 2:
+            print(f"These are the two newest values of {column}. Set `baseline` and `candidate` for others.")
+            return week, column, newest[1]["side"], newest[0]["side"]
+        if len(newest) == 2 or on:
+            return week, column, None, None
+    (span,) = week.engine.rows(rows.aggregate(first=rows.started_at.min(), last=rows.started_at.max()))
+    first, last = span["first"] or week.window.since, span["last"] or week.window.until
+    middle = first + (last - first) / 2
+    if not week.window.since < middle < week.window.until:
+        raise TraceevalError("These traces have one version and one start, so there is nothing to compare.")
+    print("These traces have no two app or prompt versions, so the earlier ones are compared with the later.")
+    halves = [(week.window.since, middle), (middle, week.window.until)]
+    earlier, later = (Snapshot.take(week.source, *half, week.prices) for half in halves)
+    return earlier, later, None, None
+
+
 def newest_contract(folder: str | Path = HERE.contracts) -> Path:
-    paths = list(Path(folder).glob("*.yml"))
+    """The contract that was saved last on this machine, or else the only one."""
+    paths = sorted(Path(folder).glob("[!.]*.yml"))
     if not paths:
         raise TraceevalError(f"There is no contract in {folder}. Run the derive notebook, or set `contract`.")
-    return max(paths, key=lambda path: (path.stat().st_mtime, path))
+    if last := saved_last(Path(folder)):
+        print(f"This is {last}, the contract that you saved last. Set `contract` for another.")
+    elif paths[1:]:
+        raise TraceevalError(f"Run the derive notebook, or set `contract` to one of: {listed(paths)}.")
+    return last or paths[0]
 
 
 def require_verified(verification: Any) -> Any:
