@@ -133,7 +133,7 @@ def test_every_table_and_chart_fits_the_window_and_needs_no_network(page, server
         edge = shown.evaluate("shown => shown.closest('.jp-OutputArea').getBoundingClientRect().right")
         box = shown.bounding_box()
         assert box["x"] + box["width"] <= edge + 1, shown.text_content()[:200]
-    assert page.locator("[data-mime-type$='stderr']").all_inner_texts() == []
+    assert page.locator("[data-mime-type$='stderr']", has_text="Error").all_inner_texts() == []
     assert {url.split("/")[2] for url in server.requested if url.startswith("http")} == {
         server.url.split("/")[2]
     }

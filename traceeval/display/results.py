@@ -26,7 +26,7 @@ _ALL_IN_PYTHON = ".to_pandas() has them all."
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 # Columns that are in the unit of their row's `metric`.
 _OF_METRIC = re.compile(r"(mean|min|max|p[\d.]+|baseline|candidate|change|threshold)(_low|_high)?")
-_COMPACT = "<style>div.traceeval table :is(td, th) { font-size: 12px; padding: 0.35em 0.4em }</style>"
+_COMPACT = "<style>div.traceeval table :is(td, th) { font-size: 12px; padding: 0.35em 0.32em }</style>"
 _CAVEATS = ("n_partial", "n_unknown", "calls_unknown")
 _FIGURE = r"(?:[-+−]?\$?\d[\d,]*(?:\.\d+)?(?:%|×| ?(?:ms|s|min|h))?|open|–)"
 _FIGURES = re.compile(rf"{_FIGURE}(?: (?:to|/) {_FIGURE})?")
@@ -144,10 +144,10 @@ def _cell_style(text: str, is_figure: bool, tag: str) -> str:
 
 
 def _cell_html(text: str, tag: str) -> str:
-    """A long header may break after an underscore, and an interval only around its "to"."""
+    """A header may break after an underscore, and an interval only around its "to"."""
     escaped = html.escape(text)
     if tag == "th":
-        return escaped.replace("_", "_<wbr>") if len(text) > len("n_unknown") else escaped
+        return escaped.replace("_", "_<wbr>")
     is_interval = " to " in text and _FIGURES.fullmatch(text)
     return re.sub(r"(?<=\d) (?!to)", "&nbsp;", escaped) if is_interval else escaped
 
