@@ -25,7 +25,7 @@ def saved(text, name="scores.csv"):
     [
         f"trace_id,score,votes,thumbs_up,verdict\n{ID},0.25,-1,true,none\n007,,12,false,\n",
         f"\ufeffJune\r\n\r\nTrace ID;Score;Votes;Thumbs Up;Verdict\r\n{ID.upper()};0,25;-1;Yes;none\r\n"
-        "007;#N/A;12;No;\r\n;;;;\r\n;Total;11;;\r\n",
+        "007;#DIV/0!;12;No;\r\n;;;;\r\n;Total;11;;\r\n",
         f",traceId,score,votes,thumbsUp,verdict\n0, {ID} ,25%,−1,TRUE,none\n1,007,nan,12.0,FALSE,NULL\n",
     ],
 )
@@ -55,6 +55,7 @@ def test_ids_and_versions_stay_text():
         ("id,score\na,1\n", "s.csv", "needs a column named trace_id"),
         ("", "s.csv", "needs a column named trace_id"),
         ('trace_id,tokens\na,"1,234"\n', "s.csv", "`tokens` has 1,234, which reads two ways"),
+        ("trace_id;score;tokens\na;0,5;1.234\n", "s.csv", "`tokens` has 1.234, which reads two ways"),
         ("trace_id,Score,score\na,1,2\n", "s.csv", "two columns named `score`"),
         ("trace_id,score\na,1,2\n", "s.csv", "line 2"),
         ("x", "s.parquet", "cannot be read"),
@@ -64,3 +65,9 @@ def test_ids_and_versions_stay_text():
 def test_refusals(text, name, message):
     with pytest.raises(te.TraceevalError, match=message):
         read_keyed(saved(text, name))
+
+
+def test_a_word_among_numbers_is_pointed_out():
+    found = read_keyed(saved("trace_id;a;b\nx;1.234,5;1\ny;2;about 2\n"))
+    assert found.rows["a"].to_pylist() == [1234.5, 2]
+    assert found.notes == ["scores.csv: `b` is read as text, as it has 'about 2' among its numbers."]

@@ -26,6 +26,19 @@ MAX_BYTES = 2**30
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?%?"
 _GROUPED = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?%?"
+_GROUPED_BY_POINTS = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+,\d+%?"
+_NOT_A_VALUE = [
+    *NO_VALUE,
+    "inf",
+    "-inf",
+    "infinity",
+    "-infinity",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#num!",
+    "#name?",
+]
 _HEX_ID = r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"
 
 
@@ -37,12 +50,13 @@ class Keyed:
     """The key as text, and the other columns as whole numbers, fractions, flags or text."""
     keyless: int
     """How many rows were left out for having no key."""
+    notes: list[str]
 
 
 def read_keyed(given: TableLike, keys: Sequence[str] = ("trace_id",)) -> Keyed:
     """From CSV, Parquet, JSON Lines or a DataFrame. Its key is the first of `keys` that it has."""
     if isinstance(given, pd.DataFrame):
-        name, frame = "The DataFrame", given.reset_index(drop=not any(given.index.names))
+        name, frame = "The table", given.reset_index(drop=not any(given.index.names))
     elif isinstance(given, str | os.PathLike):
         name, frame = os.fspath(given), _read(typed_path(given), keys)
     else:
@@ -55,12 +69,17 @@ def read_keyed(given: TableLike, keys: Sequence[str] = ("trace_id",)) -> Keyed:
     if not found:
         raise _no_key(name, keys)
     key, ids = next(iter(found)), _texts(frame[next(iter(found.values()))])
-    columns = {key: plain_ids(pa.array(ids, pa.string()))}
-    for column in names:
-        if column != found[key] and not re.fullmatch(r"(unnamed_\d+)?", column):  # pandas's row numbers
-            columns[column] = _typed(frame[column][ids.notna()].reindex(frame.index), f"{name}: `{column}`")
-    rows = pa.table(columns)
-    return Keyed(name, key, rows.filter(rows[key].is_valid()), int(ids.isna().sum()))
+    kept = [each for each in names if each != found[key] and not re.fullmatch(r"(unnamed_\d+)?", each)]
+    texts = {
+        column: _texts(frame[column])[ids.notna()] for column in kept
+    }  # pandas's row numbers are left out
+    has_commas = any(cells.str.fullmatch(r"-?[\d.]+,\d+%?").any() for cells in texts.values())
+    notes: list[str] = []
+    columns = {key: plain_ids(pa.array(ids.dropna(), pa.string()))}
+    columns |= {
+        column: _typed(cells, f"{name}: `{column}`", has_commas, notes) for column, cells in texts.items()
+    }
+    return Keyed(name, key, pa.table(columns), int(ids.isna().sum()), notes)
 
 
 def refuse_repeats(table: Keyed) -> None:
@@ -126,21 +145,26 @@ def _texts(cells: pd.Series) -> pd.Series:
     return texts.mask(texts.isin(NO_TEXT))
 
 
-def _typed(cells: pd.Series, origin: str) -> pa.Array:
-    texts = _texts(cells)
-    words = texts.str.lower().str.replace("[\\s\xa0\u202f$]", "", regex=True).str.replace("−", "-")
-    words = words.mask(words.isin([*NO_VALUE, "inf", "-inf"]))
+def _typed(texts: pd.Series, origin: str, has_commas: bool, notes: list[str]) -> pa.Array:
+    """`has_commas` tells whether some number in the file has one, so that a point may group thousands."""
+    words = (
+        texts.str.normalize("NFKC").str.lower().str.replace(r"[\s$]", "", regex=True).str.replace("−", "-")
+    )
+    words = words.mask(words.isin(_NOT_A_VALUE))
     known = words.dropna()
     if len(known) and known.isin(list(_FLAGS)).all():
         return pa.array(words.map(_FLAGS), pa.bool_(), from_pandas=True)
-    plain = words.str.replace(",", ".").mask(
-        words.str.fullmatch(_GROUPED, na=False), words.str.replace(",", "")
-    )
+    plain = words.mask(words.str.fullmatch(_GROUPED, na=False), words.str.replace(",", ""))
+    plain = plain.mask(words.str.fullmatch(_GROUPED_BY_POINTS, na=False), words.str.replace(".", ""))
+    plain = plain.str.replace(",", ".")
+    others = texts[~plain.str.fullmatch(_NUMBER, na=True)]
     # As numbers, the versions 1.1 and 1.10 would merge, and 007 or a long id would lose digits.
     is_code = re.search(r"(\b|_)(id|version)`$", origin) or known.str.fullmatch(r"0\d+|\d{16,}").any()
-    if is_code or not len(known) or not plain.dropna().str.fullmatch(_NUMBER).all():
-        return pa.array(texts, pa.string(), from_pandas=True)
-    if (doubtful := known.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}%?")).any():
+    if is_code or len(others) or not len(known):
+        if not is_code and 0 < len(others) <= len(known) / 2:
+            notes.append(f"{origin} is read as text, as it has {others.iloc[0][:40]!r} among its numbers.")
+        return pa.array(texts.str.normalize("NFC"), pa.string(), from_pandas=True)
+    if (doubtful := known.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[,{'.' * has_commas}]\d{{3}}%?")).any():
         raise TraceevalError(
             f"{origin} has {known[doubtful].iloc[0]}, which reads two ways. Write plain numbers such as "
             "1234.5, with no thousands separator."
