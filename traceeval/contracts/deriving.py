@@ -226,6 +226,7 @@ def derive(
     summary = {
         "window": selection.contract.source_window.written(),
         "snapshot": snapshot.fingerprint,
+        "rules_sha256": selection.contract.rules_sha256,
         "selected": counted["traces"],
         **({"weighted": True} if population.weighted else {}),
     }

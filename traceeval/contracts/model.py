@@ -18,6 +18,7 @@ from traceeval.common.documents import Document, one_or_many
 from traceeval.common.window import Window, iso
 from traceeval.common.workspace import HERE
 from traceeval.contracts.sampling import Sampling
+from traceeval.contracts.saved_last import note_saved
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.contracts.writing import compact_yaml
 from traceeval.pricing.table import MissingPrices, PriceTable, find_prices, installed
@@ -143,6 +144,13 @@ class Contract(Document):
     def filter_sha256(self) -> str:
         return documents.content_sha256(self.meaning())
 
+    @property
+    def rules_sha256(self) -> str:
+        """Of what decides which traces are candidates."""
+        meaning = self.meaning()
+        names = ("source_window", "where", "exclude", "cost_states", "pricing_version", "columns_sha256")
+        return documents.content_sha256({name: meaning.get(name) for name in names})
+
     def to_yaml(self) -> str:
         written = self.model_dump(exclude_unset=True, exclude_none=True)
         written |= {"source_window": self.source_window.written(), "where": self.rules.written()}
@@ -252,6 +260,7 @@ def save(contract: Contract, folder: Path) -> Saved:
         if prices := contract.prices(folder):
             prices.pin(folder)
     path, is_new = versions.publish_next(folder, "", name, is_same, text, least=asked or 1)
+    note_saved(path)
     if is_new and not (folder / SCHEMA_FILE).exists():
         write_text(folder / SCHEMA_FILE, json_schema())
     changes = _difference(earlier[0], contract.changed(selection_id=path.stem)) if is_new and earlier else ""

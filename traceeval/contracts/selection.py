@@ -144,25 +144,29 @@ class Selection:
             stratum=sampling.stratum(rows, contract.cost_states) if sampling else ibis.literal(EVERYTHING),
             _draw=ch.to_hex(ch.sha256(f"{sampling.seed}:" + rows.trace_id)) if sampling else ibis.literal(""),
         )
-        drawn = self.snapshot.engine.arrow(query).sort_by([("stratum", "ascending"), ("_draw", "ascending")])
-        sizes = {entry["values"]: entry["counts"] for entry in pc.value_counts(drawn["stratum"]).to_pylist()}
-        quotas = sampling.allot(sizes) if sampling else sizes
-        taken = {label: min(quota, sizes.get(label, 0)) for label, quota in quotas.items()}
+        return draw(contract, self.snapshot.engine.arrow(query))
 
-        counts = np.array(list(sizes.values()), dtype=np.int64)
-        kept = np.repeat(np.array([taken[label] for label in sizes], dtype=np.int64), counts)
-        sampled = np.arange(len(drawn)) - np.repeat(np.cumsum(counts) - counts, counts) < kept
-        # A record stands for its share of the stratum, and for the traces that a collector dropped.
-        weight = (
-            np.repeat(counts, counts) / np.maximum(kept, 1) * drawn["sample_weight"].fill_null(1).to_numpy()
-        )
-        registry = (
-            drawn.drop_columns("_draw")
-            .append_column("sampled", pa.array(sampled, pa.bool_()))
-            .append_column("weight", pa.array(weight, pa.float64(), mask=~sampled))
-        )
-        lines = [
-            {"stratum": label, "candidates": sizes.get(label, 0), "quota": quota, "sampled": taken[label]}
-            for label, quota in sorted(quotas.items())
-        ]
-        return registry.sort_by("trace_id"), Strata(contract.selection_id, lines)
+
+def draw(contract: Contract, candidates: pa.Table) -> tuple[pa.Table, Strata]:
+    """`candidates` has `stratum` and `_draw`; the registry has `sampled` and `weight` in place of `_draw`."""
+    sampling = contract.sampling
+    drawn = candidates.sort_by([("stratum", "ascending"), ("_draw", "ascending")])
+    sizes = {entry["values"]: entry["counts"] for entry in pc.value_counts(drawn["stratum"]).to_pylist()}
+    quotas = sampling.allot(sizes) if sampling else sizes
+    taken = {label: min(quota, sizes.get(label, 0)) for label, quota in quotas.items()}
+
+    counts = np.array(list(sizes.values()), dtype=np.int64)
+    kept = np.repeat(np.array([taken[label] for label in sizes], dtype=np.int64), counts)
+    sampled = np.arange(len(drawn)) - np.repeat(np.cumsum(counts) - counts, counts) < kept
+    # A record stands for its share of the stratum, and for the traces that a collector dropped.
+    weight = np.repeat(counts, counts) / np.maximum(kept, 1) * drawn["sample_weight"].fill_null(1).to_numpy()
+    registry = (
+        drawn.drop_columns("_draw")
+        .append_column("sampled", pa.array(sampled, pa.bool_()))
+        .append_column("weight", pa.array(weight, pa.float64(), mask=~sampled))
+    )
+    lines = [
+        {"stratum": label, "candidates": sizes.get(label, 0), "quota": quota, "sampled": taken[label]}
+        for label, quota in sorted(quotas.items())
+    ]
+    return registry.sort_by("trace_id"), Strata(contract.selection_id, lines)
