@@ -1,0 +1,69 @@
+"""The steps beside their reference, above the segments' shares of traffic and tail."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from traceeval import charts
+from traceeval.analyses.why.findings import Finding
+from traceeval.analyses.why.wording import Words
+from traceeval.charts import views
+from traceeval.charts.theme import GREY, MUTED, RED, Spec
+from traceeval.charts.views import layer, number, word
+from traceeval.display.hiding import Name
+
+MOST_GROUPS, MOST_BARS, WIDTH = 4, 5, 380
+
+
+def draw(
+    title: str, notes: Sequence[str], findings: Sequence[Finding], words: Words, sets: Sequence[str]
+) -> "charts.Chart":
+    """`sets` name the reference and the traces asked about."""
+    drawn = [finding for finding in findings if finding.steps or finding.segments]
+    if not drawn:
+        return views.nothing(title, "Nothing stands out.", notes)
+    names: list[str] = []
+
+    def named(text: str) -> int:
+        names.append(Name(text, words.hider))
+        return len(names) - 1
+
+    def panel(heading: str, bars: list[tuple[str, str, float, str]], axis: Spec, keys: Sequence[str]) -> Spec:
+        """Each bar is a name, one of the two `keys`, an amount and its text."""
+        places = {name: named(name) for name in dict.fromkeys(bar[0] for bar in bars)}
+        rows = pd.DataFrame([(places[name], *rest) for name, *rest in bars], columns=["g", "of", "x", "text"])
+        shared: Spec = {
+            "x": number("x", axis=axis | {"title": None, "tickCount": 5}, stack=None),
+            "y": views.named_rows(),
+            "yOffset": word("of", scale={"domain": list(keys)}),
+            "tooltip": views.tips(("name", "Name"), ("of", "Traces"), ("text", "Amount")),
+        }
+        colours = views.colours("of", dict(zip(keys, (GREY, RED), strict=True)))
+        layers = [
+            layer("bar", color=colours, **shared),
+            layer("text", views.BESIDE | {"fontSize": 10, "color": MUTED}, text=word("text"), **shared),
+        ]
+        heading_spec = {"text": {"expr": f"names[{named(heading)}]"}, "fontSize": 12, "offset": 4}
+        return views.single(rows, layers, 30 * len(places), WIDTH) | {"title": heading_spec}
+
+    panels = []
+    for finding in drawn[:MOST_GROUPS]:
+        group = words.group(finding.key)
+        bars = [
+            (words.step((step.column, step.value)), key, amount, words.amount(amount))
+            for step in finding.steps[:MOST_BARS]
+            for key, amount in zip(sets, (step.reference, step.mean), strict=True)
+        ]
+        if bars:
+            panels.append(panel(f"{group}: mean of each step", bars, views.axis(words.metric), sets))
+        shares = ("share of traffic", "share of tail")
+        bars = [
+            (f"{each.column} {words.value((each.column, each.value))}", key, share, f"{share:.1%}")
+            for each in finding.segments[:MOST_BARS]
+            for key, share in zip(shares, (each.traffic_share, each.tail_share), strict=True)
+        ]
+        if bars:
+            panels.append(panel(f"{group}: segments", bars, {"format": ".0%"}, shares))
+    cut = [f"The first {MOST_GROUPS} of {len(drawn):,} groups are shown."] if len(drawn) > MOST_GROUPS else []
+    view = {"vconcat": panels, "spacing": 18, "resolve": {"scale": {"color": "independent"}}}
+    return charts.themed(view, title, [*cut, *notes], names)
