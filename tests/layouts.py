@@ -56,6 +56,8 @@ _DETAILS = """provided_usage_details Map(LowCardinality(String), UInt64),
     usage_details Map(LowCardinality(String), UInt64),
     provided_cost_details Map(LowCardinality(String), Decimal64(12)),
     cost_details Map(LowCardinality(String), Decimal64(12)),
+    completion_start_time Nullable(DateTime64(3)), prompt_version Nullable(UInt16),
+    model_parameters Nullable(String),
     trace_id String, type LowCardinality(String), level LowCardinality(String)"""
 _METADATA = "metadata Map(LowCardinality(String), String)"
 
@@ -278,7 +280,8 @@ def create_opik(server, moved=False):
         "spans": (
             f"""{shared}, trace_id FixedString(36), parent_span_id {"FixedString(36)" if moved else "String"},
             type Enum8('unknown' = 0, 'general' = 1, 'tool' = 2, 'llm' = 3, 'guardrail' = 4), model String,
-            provider String, usage Map(String, Int32), total_estimated_cost Decimal(38, 12)""",
+            provider String, usage Map(String, Int32), total_estimated_cost Decimal(38, 12),
+            ttft Nullable(Float64)""",
             "trace_id, id" if moved else "trace_id, parent_span_id, id",
         ),
         "feedback_scores": (

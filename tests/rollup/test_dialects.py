@@ -6,6 +6,7 @@ Cached tokens beside the input are the smaller part, so the counts alone do not 
 
 import json
 from decimal import Decimal
+from itertools import product
 
 import pytest
 
@@ -54,6 +55,10 @@ def langfuse(**counts):
     )
 
 
+def provider_metadata(**providers):
+    return {"ai.response.providerMetadata": json.dumps(providers)}
+
+
 def case(attributes, expected, **fields):
     return attributes, NOT_SAID | CALL | expected, fields
 
@@ -63,6 +68,9 @@ BESIDE = {"input_tokens": 600, "output_tokens": 200}  # with 100 written to the 
 STANDARD_CACHE = {"cache_read__input_tokens": 300, "cache_creation__input_tokens": 100}
 STRANDS_CACHE = {"cache_read_input_tokens": 300, "cache_write_input_tokens": 100}
 OPENINFERENCE_CACHE = {"prompt_details__cache_read": 300, "prompt_details__cache_write": 100}
+GEMINI_USAGE = {"cached_content_token_count": 300, "thoughts_token_count": 50, "total_token_count": 1200}
+GENKIT_USAGE = {"inputTokens": 1000, "outputTokens": 150, "totalTokens": 1200}
+GENKIT_USAGE |= {"cachedContentTokens": 300, "thoughtsTokens": 50}
 ANTHROPIC = {"gen_ai.provider.name": "anthropic"}
 CLAUDE_AGENT = "openinference.instrumentation.claude_agent_sdk"
 
@@ -233,6 +241,65 @@ CALLS = {
         usage(**INSIDE) | under("litellm", cost__total=0.0, cache_hit=True),
         {"total_cost_usd": 0, "cost_state": "cached"},
     ),
+    "OpenLLMetry, Bedrock": case(
+        usage(**BESIDE, **STANDARD_CACHE, total_tokens=800),
+        CACHED,
+        scope="opentelemetry.instrumentation.bedrock",
+    ),
+    "OpenLLMetry, a model called unknown": case(
+        usage(**INSIDE)
+        | under("gen_ai", request__model="unknown", response__model="unknown")
+        | {"traceloop.association.properties.ls_model_name": MODEL},
+        {},
+    ),
+    "OpenInference, the model only in LangChain's metadata": case(
+        openinference(prompt=1000, completion=200)
+        | {"llm.model_name": "", "metadata": json.dumps({"ls_model_name": MODEL})},
+        {},
+    ),
+    "Microsoft Agent Framework, no model": case(
+        usage(**INSIDE) | {"gen_ai.request.model": "unknown"}, {"models": []}
+    ),
+    "Claude Code": case(
+        {"model": MODEL, "cache_read_tokens": 300, "cache_creation_tokens": 100} | BESIDE,
+        CACHED,
+        name="claude_code.llm_request",
+    ),
+    "Claude Code's names in another application": case(
+        usage(**INSIDE) | {"input_tokens": 7, "cache_read_tokens": 300, "attempt": 3, "model": "sedan"}, {}
+    ),
+    "Vercel, Anthropic's own counts": case(
+        vercel("anthropic.messages", inputTokens=600, outputTokens=200, cachedInputTokens=300)
+        | provider_metadata(
+            anthropic={"usage": BESIDE | {"cache_read_input_tokens": 300, "cache_creation_input_tokens": 100}}
+        ),
+        CACHED,
+    ),
+    "Vercel 4, Anthropic": case(
+        vercel("anthropic.messages", promptTokens=600, completionTokens=200)
+        | provider_metadata(anthropic={"cacheReadInputTokens": 300, "cacheCreationInputTokens": 100}),
+        CACHED,
+    ),
+    "Vercel 4, OpenAI": case(
+        vercel(promptTokens=1000, completionTokens=200)
+        | provider_metadata(openai={"cachedPromptTokens": 300, "reasoningTokens": 50}),
+        CACHED | REASONING,
+    ),
+    "Vercel 4, Bedrock": case(
+        vercel("amazon-bedrock", promptTokens=600, completionTokens=200)
+        | provider_metadata(bedrock={"usage": {"cacheReadInputTokens": 300, "cacheWriteInputTokens": 100}}),
+        CACHED,
+    ),
+    "Google ADK, details only in the response": case(
+        usage(input_tokens=1000, output_tokens=150)
+        | {"gcp.vertex.agent.llm_response": json.dumps({"usage_metadata": GEMINI_USAGE})},
+        CACHED | REASONING,
+    ),
+    "Genkit": case(
+        {"genkit:metadata:subtype": "model", "genkit:name": MODEL}
+        | {"genkit:output": json.dumps({"usage": GENKIT_USAGE})},
+        CACHED | REASONING,
+    ),
     "any-agent": case(usage(**INSIDE, input_cost=0.01, output_cost=0.02), PAID),
     "MLflow": case(
         under(
@@ -247,6 +314,37 @@ CALLS = {
     ),
 }
 
+# What Langfuse's OpenTelemetry endpoint takes: input, output, cache read, cache write and reasoning.
+SPELLINGS = (
+    ["prompt_tokens", "input_tokens", "prompt"],
+    ["completion_tokens", "output_tokens", "completion"],
+    [
+        "cache_read.input_tokens",
+        "cache_read_input_tokens",
+        "cache_read_tokens",
+        "details.cache_read_tokens",
+        "details.cache_read_input_tokens",
+        "prompt_details.cache_read",
+        "input_cached_tokens",
+    ],
+    [
+        "cache_creation.input_tokens",
+        "cache_write.input_tokens",
+        "cache_creation_input_tokens",
+        "cache_write_tokens",
+        "details.cache_write_tokens",
+        "details.cache_creation_input_tokens",
+        "prompt_details.cache_write",
+        "input_cache_creation",
+    ],
+    ["reasoning.output_tokens", "completion_details.reasoning"],
+)
+# The input is 600, so only a cache write that is read can explain the total.
+for prefix, at in product(("gen_ai.usage", "llm.token_count"), range(8)):
+    keys = [names[at % len(names)] for names in (*SPELLINGS, ["total_tokens", "total"])]
+    counts = dict(zip(keys, (600, 200, 300, 100, 50, 1200), strict=True))
+    CALLS[f"{prefix}, spelling {at}"] = case(usage() | under(prefix, **counts), CACHED | REASONING)
+
 # How each marks a tool and a retrieval.
 KINDS = {
     "OpenTelemetry": ("gen_ai.operation.name", "execute_tool", "retrieval"),
@@ -256,6 +354,8 @@ KINDS = {
     "Vercel": ("ai.operationId", "ai.toolCall", "ai.rerank.doRerank"),
     "Langfuse": ("langfuse.observation.type", "tool", "retriever"),
     "MLflow": ("mlflow.spanType", '"TOOL"', '"RETRIEVER"'),
+    "LangSmith": ("langsmith.span.kind", "tool", "retriever"),
+    "Genkit": ("genkit:metadata:subtype", "tool", "retriever"),
     "second article": ("llm.tool.name", "customer_lookup", None),
 }
 FAILED_TOOLS = {
@@ -277,7 +377,7 @@ def all_spans():
         yield from (span(f"retry {name}", 1), call(f"retry {name}", 2, name, status="error"))
         yield call(f"retry {name}", 3, name, at=500)
     yield span("mixed", 1)
-    yield from (call("mixed", number, name) for number, name in enumerate(CALLS, 2))
+    yield from (call("mixed", number, name, at=500 * number) for number, name in enumerate(CALLS, 2))
     for name, (key, tool, retrieval) in KINDS.items():
         yield span(f"kinds {name}", 1)
         for number, value, status in ((2, tool, "error"), (3, tool, "ok"), (4, retrieval, "error")):

@@ -1,116 +1,115 @@
-"""Spans from the OpenTelemetry SDK and real instrumentors, whose clients call a model stub on loopback."""
+"""Spans from real frameworks and instrumentors, alone and two at once, whose clients call a model stub."""
 
-import json
+import os
 import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import count, product
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
-from tests.rollup.rolling import export_all, part
+import traceeval as te
+from tests.rollup import stub
+from tests.rollup.rolling import by_id, cache_in, export_all, part
 
-ANSWER = "It ships today."
-GPT, CLAUDE = "gpt-5-mini-2025-08-07", "claude-haiku-4-5-20251001"
-NUMBERS = count()
-# OpenInference names no model on a failed call, and OpenLLMetry writes no reasoning count for a stream.
-NOT_RECORDED = {("openinference", "fallback"): "used_fallback", ("openllmetry", "stream"): "reasoning_tokens"}
-
-
-def reply(path, streamed):
-    """In each API's words: 1,000 input tokens with 300 cached, and 200 output tokens with 50 of reasoning."""
-    head = {"id": f"id-{next(NUMBERS)}", "model": GPT}
-    cached, reasoning = {"cached_tokens": 300}, {"reasoning_tokens": 50}
-    if path.endswith("/messages"):
-        usage = {"input_tokens": 600, "cache_read_input_tokens": 300, "cache_creation_input_tokens": 100}
-        message = {"type": "message", "role": "assistant", "content": [{"type": "text", "text": ANSWER}]}
-        return (
-            head
-            | message
-            | {"model": CLAUDE, "stop_reason": "end_turn", "usage": usage | {"output_tokens": 200}}
-        )
-    if path.endswith("/responses"):
-        usage = {"input_tokens": 1000, "output_tokens": 200, "total_tokens": 1200}
-        usage |= {"input_tokens_details": cached, "output_tokens_details": reasoning}
-        text = {"type": "output_text", "text": ANSWER, "annotations": []}
-        message = {
-            "type": "message",
-            "id": "m",
-            "role": "assistant",
-            "status": "completed",
-            "content": [text],
-        }
-        return head | {
-            "object": "response",
-            "created_at": 1,
-            "status": "completed",
-            "output": [message],
-            "usage": usage,
-        }
-    usage = {"prompt_tokens": 1000, "completion_tokens": 200, "total_tokens": 1200}
-    usage |= {"prompt_tokens_details": cached, "completion_tokens_details": reasoning}
-    message = {"delta" if streamed else "message": {"role": "assistant", "content": ANSWER}}
-    kind = "chat.completion.chunk" if streamed else "chat.completion"
-    return head | {
-        "object": kind,
-        "created": 1,
-        "choices": [{"index": 0, "finish_reason": "stop"} | message],
-        "usage": usage,
-    }
-
-
-class Stub(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        failed, streamed = request["model"] == "overloaded", request.get("stream")
-        body = json.dumps({"error": {"message": "Overloaded"}} if failed else reply(self.path, streamed))
-        self.send_response(503 if failed else 200)
-        self.send_header("Content-Type", "text/event-stream" if streamed else "application/json")
-        self.end_headers()
-        self.wfile.write((f"data: {body}\n\ndata: [DONE]\n\n" if streamed else body).encode())
-
-    def log_message(self, *_):
-        pass
+PYTHON = Path(__file__).parents[2] / ".tools/instrumentors/bin/python"
+OPENAI = ("chat", "flex", "stream", "responses")
+TASKS = {
+    "clients": (*OPENAI, "claude", "fallback"),
+    "openai_client": OPENAI,
+    "langchain": ("tool", "flex", "claude"),
+    "pydantic": ("tool", "flex", "claude"),
+    "microsoft": ("tool",),
+    "openai_agents": ("tool",),
+}
+# An application of instrumented.py, and then its instrumentors.
+SETUPS = [
+    "clients+openinference",
+    "clients+openllmetry",
+    "clients+openinference+openllmetry",
+    "openai_client+langfuse_openai",
+    "langchain+openinference_langchain",
+    "langchain+openinference_langchain+openinference",
+    "langchain+langsmith",
+    "langchain+langsmith+openllmetry",
+    "langchain+langfuse",
+    "langchain+langfuse+openinference",
+    "pydantic",
+    "pydantic+openinference",
+    "pydantic+langfuse_openai",
+    "microsoft",
+    "microsoft+openllmetry",
+    "openai_agents+openinference_agents",
+    "openai_agents+openinference_agents+openinference",
+    "openai_agents+opentelemetry_agents",
+]
+# By the makers' price lists, in dollars for a million tokens.
+GPT_USD = (700 * Decimal("0.25") + 300 * Decimal("0.025") + 200 * 2) / 10**6
+CLAUDE_USD = (600 + 300 * Decimal("0.1") + 60 * Decimal("1.25") + 40 * 2 + 200 * 5) / 10**6
+UNCACHED = {"cached_input_tokens": None, "reasoning_tokens": None}
+# What an instrumentor does not write. Without a cached count or a tier, the standard rate applies.
+NOT_RECORDED = {
+    ("clients+openllmetry", "stream"): {"reasoning_tokens": None},
+    ("langchain+openllmetry_langchain", "tool"): {"reasoning_tokens": None},
+    ("langchain+openllmetry_langchain", "flex"): UNCACHED | {"total_cost_usd": Decimal("0.00065")},
+    ("openai_agents+opentelemetry_agents", "tool"): UNCACHED | {"total_cost_usd": Decimal("0.0013")},
+}
+CASES = [(setup, task) for setup in SETUPS for task in TASKS[setup.split("+")[0]]]
 
 
 @pytest.fixture(scope="module")
-def records(tmp_path_factory):
+def home(tmp_path_factory):
+    if not PYTHON.exists():
+        (pytest.fail if os.environ.get("TRACEEVAL_REQUIRE_PEERS") else pytest.skip)("run .ci/install-peers")
     home = tmp_path_factory.mktemp("instrumentors")
     (home / "traces").mkdir()
-    with ThreadingHTTPServer(("127.0.0.1", 0), Stub) as stub:
-        threading.Thread(target=stub.serve_forever, daemon=True).start()
-        script, url = Path(__file__).with_name("instrumented.py"), f"http://127.0.0.1:{stub.server_port}"
-        try:
-            # With no environment, no proxy, key or exporter of the host's is picked up.
-            subprocess.run([sys.executable, script, url, home / "traces"], env={}, check=True, timeout=300)
-        finally:
-            stub.shutdown()
-    return {(each["app_version"], each["scenario"]): each for each in export_all(home / "traces", home)}
+    with stub.serving() as url:
+        command = [PYTHON, Path(__file__).with_name("instrumented.py"), url, home / "traces", *SETUPS]
+        # With no environment, no proxy, key or exporter of the host's is picked up.
+        subprocess.run(command, env={}, cwd=home, check=True, timeout=600)
+    return home
 
 
-@pytest.mark.parametrize(
-    ("family", "task"),
-    list(product(["openinference", "openllmetry"], ["chat", "stream", "responses", "messages", "fallback"])),
-)
-def test_a_real_trace_is_counted_and_exported(records, family, task):
-    record, fell_back = records[family, task], task == "fallback"
-    by_claude = task in ("messages", "fallback")
+def by_case(rows):
+    return {(row["app_version"], row["scenario"]): row for row in rows}
+
+
+@pytest.fixture(scope="module")
+def roots(home):
+    with cache_in(home):
+        return by_case(by_id(te.connect(home / "traces").snapshot()).values())
+
+
+@pytest.fixture(scope="module")
+def records(home):
+    return by_case(export_all(home / "traces", home))
+
+
+@pytest.mark.parametrize(("setup", "task"), CASES)
+def test_a_real_trace_is_counted_and_priced(roots, setup, task):
+    row, answers, fell_back = roots[setup, task], 1 + (task == "tool"), task == "fallback"
+    by_claude = task in ("claude", "fallback")
+    costs = {"claude": CLAUDE_USD, "flex": GPT_USD / 2, "fallback": None}
     expected = {
         "outcome": "success",
-        "model_calls": 1 + fell_back,
+        "model_calls": answers + fell_back,
         "retry_count": int(fell_back),
         "used_fallback": fell_back,
-        "input_tokens": 1000,
-        "cached_input_tokens": 300,
-        "output_tokens": 200,
-        "reasoning_tokens": None if by_claude else 50,
-        "cost_state": "unknown",
-        "payload_state": "complete",
-        "input_messages": [{"role": "user", "content": "Where is my order?"}],
-        "output_messages": [{"role": "assistant", "content": ANSWER}],
-    }
-    expected.pop(NOT_RECORDED.get((family, task)), None)
-    assert part(record, expected) == expected
-    assert (CLAUDE if by_claude else GPT) in record["models"]
+        "input_tokens": 1000 * answers,
+        "cached_input_tokens": 300 * answers,
+        "output_tokens": 200 * answers,
+        "reasoning_tokens": None if by_claude else 50 * answers,
+        "total_cost_usd": costs.get(task, GPT_USD * answers),
+    } | NOT_RECORDED.get((setup, task), {})
+    assert part(row, expected) == expected
+    assert any((stub.CLAUDE if by_claude else stub.GPT).startswith(model) for model in row["models"])
+    assert (row["time_to_first_token_ms"] is not None) == (task == "stream")
+    assert (row["tool_latency_ms"] is not None) == (task == "tool")
+    assert (row["user_id"] is not None) == setup.startswith("langchain")
+    assert (row["session_id"] is not None) == setup.startswith(("langchain", "pydantic"))
+
+
+@pytest.mark.parametrize(("setup", "task"), CASES)
+def test_a_real_trace_is_exported(records, setup, task):
+    record = records[setup, task]
+    assert record["payload_state"] == "complete"
+    assert "Where is my order?" in record["input"] and stub.ANSWER in record["output"]

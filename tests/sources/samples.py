@@ -34,6 +34,9 @@ def root(name, **more):
 def week():
     billed = call(100, billing__call_id="a", cost__amount=0.019999999999999997)
     cached = call(900, gen_ai__usage__cost=0.004) | {"gen_ai.usage.cache_read.input_tokens": 800}
+    asked = {"service_tier": "priority", "user": "u1", "instructions": "Be brief."}
+    detailed = call(5, llm__invocation_parameters=json.dumps(asked), session__id="s1")
+    detailed |= {"gen_ai.prompt.version": "7", "gen_ai.response.time_to_first_chunk": 0.25}
     late = NOON + 12 * HOUR - 10**9
     spans = [
         span(
@@ -49,6 +52,7 @@ def week():
             "failed", 7, None, root("failed", **{"error.type": "Timeout"}), origin=NOON + DAY, status="error"
         ),
         span("failed", 8, 7, call(5), origin=NOON + DAY, status="error"),
+        span("orphan", 13, 11, detailed),
         span(
             "free",
             9,

@@ -13,7 +13,7 @@ from tests.sources import samples
 from tests.sources.samples import contents, export, refusal, roots, week
 from traceeval.clickhouse.embedded import local
 from traceeval.clickhouse.sql import type_name
-from traceeval.schema.columns import ROOTS
+from traceeval.schema.columns import LABELS, ROOTS
 
 
 def stored(ddl):
@@ -144,6 +144,8 @@ def check(server, expected, layout):
     expected_roots, expected_manifest, expected_records = expected
     source = LAYOUTS[layout](server)
     assert len(expected_roots) == 6
+    detailed = expected_roots[otlp.hex_id("orphan")]
+    assert [detailed[name] for name in (*LABELS, "time_to_first_token_ms")] == ["u1", "s1", "7", 250]
     found = roots(source)
     assert found.keys() == expected_roots.keys()
     for trace_id, row in expected_roots.items():

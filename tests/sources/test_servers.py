@@ -162,7 +162,7 @@ def test_a_limit_on_result_rows_leads_to_smaller_batches(server, mode):
 
 def test_every_dialect_at_once_fits_the_default_query_size(server):
     mapping = Mapping()
-    attributes = dict.fromkeys(mapping.value_keys() | mapping.input_keys(), "1")
+    attributes = dict.fromkeys(mapping.value_keys() | mapping.mixed_keys | mapping.input_keys(), "1")
     attributes.pop(SUMMARY_KEY)
     layouts.write_otel(
         server, [otlp.span(1, 1, None, attributes, resource=attributes, events=[("e", attributes)])]

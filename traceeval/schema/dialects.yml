@@ -42,27 +42,97 @@ dialects:
     tool_name: [llm.tool.name]
     tool_failed: [llm.tool_call.failed]
 
-  # LangSmith calls a prompt template `chat` and a retriever `embeddings`, so its own kind goes first.
+  # LangSmith calls a prompt template `chat` and a retriever `embeddings`, and guesses the provider from the model's
+  # name, so its own keys go first. LangChain puts a service tier's name in front of a detail's.
   langsmith:
     kind: [langsmith.span.kind]
+    provider: [langsmith.metadata.ls_provider]
+    model_label: [langsmith.metadata.ls_model_name]
+    input_tokens: [langsmith.metadata.usage_metadata#input_tokens]
+    output_tokens: [langsmith.metadata.usage_metadata#output_tokens]
+    cache_read_tokens: [langsmith.metadata.usage_metadata#input_token_details.*cache_read*]
+    cache_write_tokens:
+      - langsmith.metadata.usage_metadata#input_token_details.*ephemeral*
+      - langsmith.metadata.usage_metadata#input_token_details.*cache_creation*
+    reasoning_tokens: [langsmith.metadata.usage_metadata#output_token_details.*reasoning*]
+    cache_write_1h_tokens: [langsmith.metadata.usage_metadata#input_token_details.ephemeral_1h_input_tokens]
+    input_audio_tokens: [langsmith.metadata.usage_metadata#input_token_details.audio]
+    output_audio_tokens: [langsmith.metadata.usage_metadata#output_token_details.audio]
+    cost: [langsmith.metadata.usage_metadata#total_cost]
+    service_tier: [gen_ai.response.service_tier, langsmith.metadata.service_tier]
+    user_id: [langsmith.metadata.user_id]
+    session_id: [langsmith.metadata.session_id, langsmith.metadata.thread_id, langsmith.metadata.conversation_id]
+    prompt_version: [langsmith.metadata.prompt_version, langsmith.metadata.lc_hub_commit_hash]
+
+  # Other applications use these names for other things. A tool's failure is on a span inside the tool's own.
+  claude_code:
+    input_tokens: [input_tokens if $name=claude_code.*]
+    output_tokens: [output_tokens if $name=claude_code.*]
+    cache_read_tokens: [cache_read_tokens if $name=claude_code.*]
+    cache_write_tokens: [cache_creation_tokens if $name=claude_code.*]
+    attempt: [attempt if $name=claude_code.*]
+    speed: [speed if speed=fast if $name=claude_code.*]
+    first_token_ms: [ttft_ms if $name=claude_code.*]
+    tool_label: [tool_name]
+    tool_failed: [$=true if success=false if $name=claude_code.tool.execution]
+    tool_result: ["@tool.output/content", "@tool.output/output"]
+
+  # A call's counts are on the span of its stream's last event, which does not time the call. The turn has the model.
+  codex:
+    kind:
+      - $=workflow if codex.usage.total_tokens
+      - $=workflow if codex.turn.token_usage.input_tokens
+      - $=tool if aborted if tool_name
+    input_tokens: [codex.turn.token_usage.input_tokens]
+    output_tokens: [codex.turn.token_usage.output_tokens]
+    total_tokens: [codex.usage.total_tokens, codex.turn.token_usage.total_tokens]
+    cache_read_tokens: [codex.turn.token_usage.cached_input_tokens]
+    cache_write_tokens: [codex.turn.token_usage.cache_write_input_tokens]
+    reasoning_tokens: [codex.usage.reasoning_output_tokens, codex.turn.token_usage.reasoning_output_tokens]
+    session_id: [conversation.id, thread.id if turn.id if thread.id=*-*]
 
   vercel:
     kind: [ai.operationId]
     model: [ai.response.model, ai.model.id]
     provider: [ai.model.provider]
     response_id: [ai.response.id]
-    input_tokens: [ai.usage.inputTokens, ai.usage.promptTokens, ai.usage.tokens]
+    input_tokens:
+      - ai.response.providerMetadata#anthropic.usage.*input_tokens*
+      - ai.usage.inputTokens
+      - ai.usage.promptTokens
+      - ai.usage.tokens
     output_tokens: [ai.usage.outputTokens, ai.usage.completionTokens]
     total_tokens: [ai.usage.totalTokens]
-    cache_read_tokens: [ai.usage.inputTokenDetails.cacheReadTokens, ai.usage.cachedInputTokens]
-    cache_write_tokens: [ai.usage.inputTokenDetails.cacheWriteTokens]
-    reasoning_tokens: [ai.usage.outputTokenDetails.reasoningTokens, ai.usage.reasoningTokens]
+    cache_read_tokens:
+      - ai.usage.inputTokenDetails.cacheReadTokens
+      - ai.usage.cachedInputTokens
+      - ai.response.providerMetadata#openai.cachedPromptTokens
+      - ai.response.providerMetadata#anthropic.usage.cache_read_input_tokens
+      - ai.response.providerMetadata#anthropic.cacheReadInputTokens
+      - ai.response.providerMetadata#bedrock.usage.cacheReadInputTokens
+    cache_write_tokens:
+      - ai.usage.inputTokenDetails.cacheWriteTokens
+      - ai.response.providerMetadata#anthropic.usage.cache_creation_input_tokens
+      - ai.response.providerMetadata#anthropic.cacheCreationInputTokens
+      - ai.response.providerMetadata#bedrock.usage.cacheWriteInputTokens
+      - ai.response.providerMetadata#bedrock.usage.cacheCreationInputTokens
+    reasoning_tokens:
+      - ai.usage.outputTokenDetails.reasoningTokens
+      - ai.usage.reasoningTokens
+      - ai.response.providerMetadata#openai.reasoningTokens
+    cache_write_1h_tokens: [ai.response.providerMetadata#anthropic.usage.cache_creation.ephemeral_1h_input_tokens]
+    web_searches: [ai.response.providerMetadata#anthropic.usage.server_tool_use.web_search_requests]
+    service_tier:
+      - ai.response.providerMetadata#openai.serviceTier
+      - ai.response.providerMetadata#anthropic.usage.service_tier
+    speed: [ai.response.providerMetadata#anthropic.usage.speed]
     finish_reason: [ai.response.finishReason]
     input: [ai.prompt.messages, ai.prompt, ai.value, ai.values]
     output: [ai.response.text, ai.response.object, ai.response.toolCalls]
     user_id: [ai.telemetry.metadata.userId]
     session_id: [ai.telemetry.metadata.sessionId]
-    first_token_ms: [ai.response.msToFirstChunk]
+    prompt_version: [ai.telemetry.metadata.langfusePrompt#version]
+    first_token_ms: [ai.response.msToFirstChunk, ai.stream.msToFirstChunk]
     tool_name: [ai.toolCall.name]
     tool_call_id: [ai.toolCall.id]
     tool_arguments: [ai.toolCall.args]
@@ -72,6 +142,7 @@ dialects:
     kind: [openinference.span.kind]
     model: [llm.response.model_name, llm.model_name, llm.request.model_name, embedding.model_name,
             reranker.model_name]
+    model_label: [llm.invocation_parameters#model, metadata#ls_model_name]
     provider: [llm.provider, llm.system]
     input_tokens: [llm.token_count.prompt]
     output_tokens: [llm.token_count.completion]
@@ -82,9 +153,9 @@ dialects:
     cost: [llm.cost.total, llm.cost.prompt + llm.cost.completion]
     input_audio_tokens: [llm.token_count.prompt_details.audio]
     output_audio_tokens: [llm.token_count.completion_details.audio]
-    user_id: [user.id]
+    user_id: [user.id, metadata#user_id]
     session_id: [session.id]
-    prompt_version: [llm.prompt_template.version]
+    prompt_version: [llm.prompt_template.version, metadata#prompt_version, metadata#lc_hub_commit_hash]
     first_token_at: ["@First Token Stream Event/$time"]
     finish_reason: [llm.finish_reason]
     input:
@@ -96,7 +167,14 @@ dialects:
     tool_call_id: [tool.id, tool_call.id]
     documents: [retrieval.documents.N.document.content, reranker.output_documents.N.document.content]
 
-  # OpenTelemetry GenAI, old and new. Google ADK, Strands, OpenLIT, Pydantic AI and LiteLLM build on it.
+  # Bedrock has one operation for all its models, so only the name tells an embedding.
+  bedrock:
+    kind:
+      - $=embedding if gen_ai.system=aws* if gen_ai.request.model=*embed*
+      - $=embedding if gen_ai.provider.name=aws* if gen_ai.request.model=*embed*
+
+  # OpenTelemetry GenAI, old and new. Microsoft Agent Framework and OpenAI Agents' instrumentor write no other keys.
+  # Google ADK, Strands, OpenLIT, Pydantic AI and LiteLLM build on it.
   opentelemetry:
     kind: [gen_ai.operation.name]
     model: [gen_ai.response.model, gen_ai.request.model]
@@ -109,16 +187,17 @@ dialects:
     cache_write_tokens: [gen_ai.usage.cache_creation.input_tokens, gen_ai.usage.cache_write.input_tokens]
     reasoning_tokens: [gen_ai.usage.reasoning.output_tokens]
     cache_write_1h_tokens: [gen_ai.usage.cache_creation.ephemeral_1h_input_tokens]
+    web_searches: [gen_ai.usage.server_tool_use.web_search_requests]
+    input_audio_tokens: [gen_ai.usage.audio.input_tokens]
+    output_audio_tokens: [gen_ai.usage.audio.output_tokens]
     cache_audio_read_tokens: [gen_ai.usage.audio.cache_read.input_tokens]
     input_image_tokens: [gen_ai.usage.image.input_tokens]
     output_image_tokens: [gen_ai.usage.image.output_tokens]
-    web_searches: [gen_ai.usage.server_tool_use.web_search_requests]
-    service_tier: [openai.response.service_tier, gen_ai.openai.response.service_tier, openai.request.service_tier,
-                   gen_ai.openai.request.service_tier]
+    service_tier: [openai.response.service_tier, gen_ai.openai.response.service_tier]
     user_id: [enduser.id]
     session_id: [gen_ai.conversation.id]
     prompt_version: [gen_ai.prompt.version]
-    first_token_s: [gen_ai.response.time_to_first_chunk]
+    first_token_s: [gen_ai.response.time_to_first_chunk, gen_ai.client.operation.time_to_first_chunk]
     finish_reason: [gen_ai.response.finish_reasons]
     synthetic_traffic: [user_agent.synthetic.type]
     instructions: [gen_ai.system_instructions, "@*/gen_ai.system_instructions"]
@@ -140,8 +219,18 @@ dialects:
     tool_result: [gen_ai.tool.call.result]
     documents: [gen_ai.retrieval.documents]
 
+  # Anthropic's Python client writes spans of its own.
+  anthropic:
+    cache_write_1h_tokens: [anthropic.usage.cache_creation.ephemeral_1h_input_tokens]
+    service_tier: [anthropic.response.service_tier]
+
   openllmetry:
     kind: [traceloop.span.kind, llm.request.type]
+    model_label: [traceloop.association.properties.ls_model_name]
+    user_id: [traceloop.association.properties.user_id, gen_ai.user, llm.user]
+    session_id: [traceloop.association.properties.session_id, traceloop.association.properties.thread_id]
+    prompt_version: [traceloop.prompt.version, traceloop.association.properties.prompt_version]
+    first_token_at: ["@gen_ai.content.completion.chunk/$time", "@llm.content.completion.chunk/$time"]
     total_tokens: [llm.usage.total_tokens]
     input_tokens: [llm.usage.prompt_tokens]
     output_tokens: [llm.usage.completion_tokens]
@@ -157,7 +246,12 @@ dialects:
     cache_read_tokens: [gen_ai.usage.prompt_tokens_details.cached_tokens]
     cache_write_tokens: [gen_ai.usage.prompt_tokens_details.cache_creation_tokens]
     reasoning_tokens: [gen_ai.usage.completion_tokens_details.reasoning_tokens]
+    output_audio_tokens: [gen_ai.usage.completion_tokens_details.audio_tokens]
     cost: [gen_ai.usage.cost]
+    user_id: [gen_ai.user.id, gen_ai.request.user]
+    session_id: [gen_ai.session.id]
+    # With no stream, it gives the whole duration.
+    first_token_s: [gen_ai.server.time_to_first_token if gen_ai.request.stream=true]
     tool_arguments: [gen_ai.tool.input]
     tool_result: [gen_ai.tool.output]
 
@@ -165,6 +259,12 @@ dialects:
     cache_read_tokens: [gen_ai.usage.details.cache_read_tokens, gen_ai.usage.details.cache_read_input_tokens]
     cache_write_tokens: [gen_ai.usage.details.cache_write_tokens, gen_ai.usage.details.cache_creation_input_tokens]
     reasoning_tokens: [gen_ai.usage.details.reasoning_tokens, gen_ai.usage.details.thoughts_tokens]
+    cache_write_1h_tokens: [gen_ai.usage.details.ephemeral_1h_input_tokens]
+    input_audio_tokens: [gen_ai.usage.details.input_audio_tokens]
+    cache_audio_read_tokens: [gen_ai.usage.details.cache_audio_read_tokens]
+    output_audio_tokens: [gen_ai.usage.details.output_audio_tokens]
+    web_searches: [gen_ai.usage.details.web_search_requests]
+    processing: [$=batch if pydantic_ai.batch.id]
     cost: [operation.cost]
     input: [pydantic_ai.all_messages, all_messages_events]
     output: [final_result]
@@ -172,12 +272,28 @@ dialects:
     tool_result: [tool_response]
 
   google_adk:
+    total_tokens: [gcp.vertex.agent.llm_response#usage_metadata.total_token_count]
+    cache_read_tokens: [gcp.vertex.agent.llm_response#usage_metadata.cached_content_token_count]
+    reasoning_tokens: [gcp.vertex.agent.llm_response#usage_metadata.thoughts_token_count]
+    session_id: [gcp.vertex.agent.session_id]
     input: [gcp.vertex.agent.llm_request]
     output: [gcp.vertex.agent.llm_response]
     tool_arguments: [gcp.vertex.agent.tool_call_args]
     tool_result: [gcp.vertex.agent.tool_response]
 
+  genkit:
+    kind: ["genkit:metadata:subtype"]
+    model: ["genkit:name if genkit:metadata:subtype=model"]
+    input_tokens: ["genkit:output#usage.inputTokens if genkit:metadata:subtype=model"]
+    output_tokens: ["genkit:output#usage.outputTokens if genkit:metadata:subtype=model"]
+    total_tokens: ["genkit:output#usage.totalTokens"]
+    cache_read_tokens: ["genkit:output#usage.cachedContentTokens"]
+    reasoning_tokens: ["genkit:output#usage.thoughtsTokens"]
+    input: ["genkit:input"]
+    output: ["genkit:output"]
+
   strands:
+    first_token_ms: [gen_ai.server.time_to_first_token if $scope=strands*]
     cache_write_tokens: [gen_ai.usage.cache_write_input_tokens]
     tool_failed: [gen_ai.tool.status, tool.status]
     tool_arguments: ["@gen_ai.tool.message/content"]
@@ -212,11 +328,21 @@ dialects:
     environment: [langfuse.environment]
     app_version: [langfuse.release, langfuse.version]
     scenario: [langfuse.trace.metadata.app.scenario, langfuse.observation.metadata.app.scenario]
-    user_id: [langfuse.user.id]
-    session_id: [langfuse.session.id]
-    prompt_version: [langfuse.observation.prompt.version]
+    user_id:
+      - langfuse.user.id
+      - langfuse.observation.metadata.langfuse_user_id#
+      - langfuse.trace.metadata.langfuse_user_id#
+      - langfuse.trace.metadata.user_id#
+    session_id:
+      - langfuse.session.id
+      - langfuse.observation.metadata.langfuse_session_id#
+      - langfuse.trace.metadata.langfuse_session_id#
+      - langfuse.trace.metadata.thread_id#
+    prompt_version: [langfuse.observation.prompt.version, langfuse.trace.metadata.prompt_version#]
     first_token_at: [langfuse.observation.completion_start_time]
     model: [langfuse.observation.model.name]
+    model_label: [langfuse.observation.metadata.ls_model_name#, ls_model_name]
+    provider: [langfuse.observation.metadata.ls_provider#, ls_provider]
     input_tokens:
       - langfuse.observation.usage_details#prompt_tokens
       - langfuse.observation.usage_details#*input*!priority
@@ -231,15 +357,47 @@ dialects:
       - langfuse.observation.usage_details#*cached*
     cache_write_tokens:
       - langfuse.observation.usage_details#cache_creation_input_tokens
+      - langfuse.observation.usage_details#*ephemeral*
       - langfuse.observation.usage_details#*cache_creation*
       - langfuse.observation.usage_details#*cache_write*
     reasoning_tokens:
       - langfuse.observation.usage_details#completion_tokens_details.reasoning_tokens
       - langfuse.observation.usage_details#output_tokens_details.reasoning_tokens
       - langfuse.observation.usage_details#*reasoning*
+    cache_write_1h_tokens: [langfuse.observation.usage_details#*_1h*]
+    input_audio_tokens:
+      - langfuse.observation.usage_details#prompt_tokens_details.audio_tokens
+      - langfuse.observation.usage_details#*input_audio*
+    output_audio_tokens:
+      - langfuse.observation.usage_details#completion_tokens_details.audio_tokens
+      - langfuse.observation.usage_details#*output_audio*
+    service_tier:
+      - $=flex if langfuse.observation.usage_details#input_flex
+      - $=priority if langfuse.observation.usage_details#input_priority
+      - langfuse.observation.model.parameters#service_tier
+    speed: [langfuse.observation.model.parameters#speed if langfuse.observation.model.parameters#speed=fast]
     cost: [langfuse.observation.cost_details#total, langfuse.observation.cost_details#**]
     input: [langfuse.trace.input, langfuse.observation.input]
     output: [langfuse.trace.output, langfuse.observation.output]
+
+  # The other names of counts that Langfuse's OpenTelemetry endpoint takes. It takes each under both prefixes.
+  langfuse_ingestion:
+    input_tokens: [gen_ai.usage.prompt, llm.token_count.prompt_tokens, llm.token_count.input_tokens]
+    output_tokens: [gen_ai.usage.completion, llm.token_count.completion_tokens, llm.token_count.output_tokens]
+    total_tokens: [gen_ai.usage.total, llm.token_count.total_tokens]
+    cache_read_tokens:
+      [gen_ai.usage.cache_read_tokens, gen_ai.usage.prompt_details.cache_read, gen_ai.usage.input_cached_tokens,
+       llm.token_count.cache_read.input_tokens, llm.token_count.cache_read_input_tokens,
+       llm.token_count.cache_read_tokens, llm.token_count.details.cache_read_tokens,
+       llm.token_count.details.cache_read_input_tokens, llm.token_count.input_cached_tokens]
+    cache_write_tokens:
+      [gen_ai.usage.cache_write_tokens, gen_ai.usage.prompt_details.cache_write, gen_ai.usage.input_cache_creation,
+       llm.token_count.cache_creation.input_tokens, llm.token_count.cache_write.input_tokens,
+       llm.token_count.cache_creation_input_tokens, llm.token_count.cache_write_tokens,
+       llm.token_count.details.cache_write_tokens, llm.token_count.details.cache_creation_input_tokens,
+       llm.token_count.input_cache_creation]
+    reasoning_tokens: [gen_ai.usage.completion_details.reasoning, llm.token_count.reasoning.output_tokens]
+    output_audio_tokens: [gen_ai.usage.completion_details.audio]
 
   # Opik's columns. Its SDKs keep the provider's own counts under `original_usage`. Those go first, as for
   # Anthropic its `completion_tokens` include the cache writes.
@@ -248,6 +406,8 @@ dialects:
     environment: [opik.environment]
     error_type: [opik.error_type]
     session_id: [opik.thread_id]
+    prompt_version: [opik.prompt_version]
+    service_tier: [opik.service_tier]
     first_token_ms: [opik.ttft]
     model: [opik.model]
     provider: [opik.provider]
@@ -279,34 +439,56 @@ dialects:
       - opik.usage.original_usage.completion_tokens_details.reasoning_tokens
       - opik.usage.original_usage.output_tokens_details.reasoning_tokens
       - opik.usage.original_usage.thoughts_token_count
+    cache_write_1h_tokens: [opik.usage.original_usage.cache_creation.ephemeral_1h_input_tokens]
+    input_audio_tokens: [opik.usage.original_usage.prompt_tokens_details.audio_tokens]
+    output_audio_tokens: [opik.usage.original_usage.completion_tokens_details.audio_tokens]
+    web_searches: [opik.usage.original_usage.server_tool_use.web_search_requests]
     cost: [opik.cost]
     input: [opik.input]
     output: [opik.output]
 
+  # What a request asked for, which may not be what it got.
+  requests:
+    service_tier: [openai.request.service_tier, gen_ai.openai.request.service_tier, gen_ai.request.service_tier,
+                   anthropic.request.service_tier, llm.invocation_parameters#service_tier]
+    speed: [llm.invocation_parameters#speed if llm.invocation_parameters#speed=fast]
+    user_id: [llm.invocation_parameters#user]
+
   other:
     kind: [db.system.name, db.system, $name]
     scenario: [$name]
+    model_label: [llm.response.model, model, model_name]
+    user_id: [user_id]
+    session_id: [session_id, thread_id if ls_integration]
+    prompt_version: [prompt_version]
+    input: [user_prompt]
+
+# JSON attributes that hold prompts or answers beside the members that are read above. Only those members are kept.
+mixed_documents:
+  [metadata, llm.invocation_parameters, ai.response.providerMetadata, ai.telemetry.metadata.langfusePrompt,
+   gcp.vertex.agent.llm_response, "genkit:output", langfuse.observation.model.parameters]
 
 # What a span is, by the first `kind` key whose lower-cased value is listed.
 kinds:
   model:
     [model, llm, chat, chat_model, generation, generate_content, text_completion, completion, acompletion,
      atext_completion, responses, aresponses, call_llm, ai.generatetext.dogenerate, ai.streamtext.dostream,
-     ai.generateobject.dogenerate, ai.streamobject.dostream]
-  embedding: [embedding, embeddings, aembedding, ai.embed.doembed, ai.embedmany.doembed]
+     ai.generateobject.dogenerate, ai.streamobject.dostream, claude_code.llm_request]
+  embedding: [embedding, embeddings, aembedding, embedder, ai.embed.doembed, ai.embedmany.doembed]
   retrieval:
     [retrieval, retriever, retrieve, reranker, rerank, vectordb, pinecone, chroma, chromadb, qdrant, milvus,
      weaviate, lancedb, marqo, ai.rerank.dorerank]
-  tool: [tool, execute_tool, ai.toolcall, tool.execute]
+  tool: [tool, execute_tool, ai.toolcall, tool.execute, claude_code.tool]
   queue: [queue, queue.wait]
   workflow:
     [workflow, agent, chain, task, prompt, parser, invoke_agent, create_agent, invoke_workflow, execute_event_loop_cycle,
-     ai.generatetext, ai.streamtext, ai.generateobject, ai.streamobject, ai.embed, ai.embedmany, ai.rerank]
+     ai.generatetext, ai.streamtext, ai.generateobject, ai.streamobject, ai.embed, ai.embedmany, ai.rerank,
+     flow, claude_code.interaction]
 
 # Values of a `kind` key that say more than the kind does.
 roles:
   rerank: [rerank, reranker, ai.rerank.dorerank]
-  guardrail: [guardrail, moderation]
+  guardrail: [guardrail, guardrail_check, moderation]
 
 # Spans that may be the root when their parent was not collected: an application's top span, or a whole run of an
 # agent or workflow. All of a rule's patterns must match the lower-cased value; one that begins with ! must not.
@@ -315,15 +497,24 @@ whole_runs:
   - {gen_ai.operation.name: ^invoke_(agent|workflow)$}
   - {ai.operationId: '^ai\.(generate|stream)(text|object)$'}
   - {traceloop.span.kind: ^(workflow|agent)$}
-  - {openinference.span.kind: ^agent$, metadata: "!langgraph_step"}
-  - {openinference.span.kind: ^chain$, metadata: '"ls_integration": ?"langgraph"}'}
-  - {openinference.span.kind: ^chain$, $name: ^(langgraph|agentexecutor)$, metadata: "!langgraph_step"}
+  - {openinference.span.kind: ^agent$, metadata#langgraph_step: ^$}
+  - {openinference.span.kind: ^chain$, metadata#ls_integration: ^(langgraph|langchain_create_agent)$,
+     metadata#langgraph_step: ^$}
+  - {openinference.span.kind: ^chain$, $name: ^(langgraph|agentexecutor)$, metadata#langgraph_step: ^$}
+  - {langsmith.span.kind: ^chain$, langsmith.metadata.ls_integration: ^(langgraph|langchain_create_agent)$,
+     langsmith.metadata.langgraph_step: ^$}
+  - {span.type: ^interaction$, $name: ^claude_code}
+  - {codex.turn.token_usage.input_tokens: .}
+  - {"genkit:metadata:subtype": ^flow$}
   - {langfuse.observation.type: ^agent$}
   - {mlflow.spanType: '^"?(agent|workflow)"?$'}
 
 # Instrumentations whose input count leaves cached tokens out. The rules are written as above.
 # Elsewhere the counts themselves can prove it: more cached than input, or a total that adds up only so.
 cached_beside_input:
+  - {$name: ^claude_code\., input_tokens: .}
+  # Every release of OpenLLMetry's Bedrock instrumentor, as of 0.62.4, leaves them out of its total too.
+  - {$scope: ^opentelemetry\.instrumentation\.bedrock}
   # OpenInference's Claude Agent SDK added them to the input soon after it began to write the provider.
   - {$scope: claude_agent_sdk, llm.token_count.prompt: ., llm.provider: ^$}
   # OpenLIT's instrumentors of frameworks, which also name these providers, count them inside.
@@ -338,10 +529,19 @@ cached_beside_input:
     gen_ai.usage.cache_read_input_tokens: .
     gen_ai.usage.cache_read.input_tokens: ^$
     gen_ai.request.model: claude|anthropic
+  # The AI SDK counts them inside from version 6. Where Anthropic's own counts are there, they are read instead.
   - ai.model.provider: anthropic
     ai.usage.cachedInputTokens: .
     ai.usage.inputTokenDetails.cacheReadTokens: ^$
     ai.request.headers.user-agent: ^$|\bai/[1-5]\.
+    ai.response.providerMetadata#anthropic.usage.input_tokens: ^$
+  - ai.model.provider: anthropic|bedrock
+    ai.usage.promptTokens: .
+    ai.request.headers.user-agent: ^$|\bai/[1-5]\.
+    ai.response.providerMetadata#anthropic.usage.input_tokens: ^$
+  - ai.model.provider: bedrock
+    ai.request.headers.user-agent: \bai/[1-5]\.
+    ai.response.providerMetadata#anthropic.usage.input_tokens: ^$
 
 # Input keys that hold a whole run, answers included. The input is what comes up to the user's last message.
 transcripts: [pydantic_ai.all_messages, all_messages_events]

@@ -31,7 +31,7 @@ def builtin_keys() -> dict[str, list[str]]:
 
 @dataclass(frozen=True)
 class Key:
-    """One place to look: `name`, `name#json.path`, `@event/name` or `$name`."""
+    """One place to look: `name`, `name#json.path`, `@event/name` or `$name`. `$=word` is that word."""
 
     name: str
     path: str | None = None
@@ -53,7 +53,16 @@ class Key:
 
 def terms(spec: str) -> list[Key]:
     """`a + b` is the sum of two keys."""
-    return [Key.parse(term) for term in spec.split(" + ")]
+    return [Key.parse(term) for term in spec.split(" if ")[0].split(" + ")]
+
+
+def conditions(spec: str) -> dict[str, str]:
+    """`a if b if c=x*` reads a where b has a value and c begins with x. Gives a pattern for b and for c."""
+    tests = (test.partition("=") for test in spec.split(" if ")[1:])
+    return {
+        key: "^" + ".*".join(map(re.escape, text.strip().lower().split("*"))) + "$" if text else "."
+        for key, _, text in tests
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,22 +82,38 @@ class Mapping:
 
     def value_keys(self) -> frozenset[str]:
         """Attributes whose values the roll-up reads, and events whose times it does. None holds a prompt."""
-        return frozenset(key.event or "" if key.name == "$time" else key.name for key in self._read)
+        keys = (key for key in self._read if key.name not in self.mixed_keys or key not in _builtin_reads())
+        return frozenset(key.event or "" if key.name == "$time" else key.name for key in keys)
 
     @cached_property
-    def json_keys(self) -> list[Key]:
-        return [key for key in self._read if key.path is not None]
+    def mixed_keys(self) -> frozenset[str]:
+        """JSON attributes that the roll-up also reads, though other members of them may hold a prompt."""
+        return frozenset(builtin()["mixed_documents"]) & {key.name for key in self._read}
+
+    @cached_property
+    def members(self) -> dict[str, list[str]]:
+        """For each JSON attribute of which only named members are read, the paths to those."""
+        paths: dict[str, set[str]] = {}
+        for key in self._read:
+            paths.setdefault(key.name, set()).add((key.path or "").partition("*")[0].removesuffix("."))
+        return {name: sorted(own) for name, own in paths.items() if "" not in own}
 
     @cached_property
     def _read(self) -> list[Key]:
         specs = [spec for name, specs in self.fields.items() if name not in CONTENT_FIELDS for spec in specs]
         specs += [spec for specs in self.labels.values() for spec in specs]
         rules = [*builtin()["cached_beside_input"], *builtin()["whole_runs"]]
+        rules += map(conditions, specs)
         return list(_keys([*specs, *(key for rule in rules for key in rule)]))
 
     def input_keys(self) -> frozenset[str]:
         """Attributes of which the roll-up only asks whether they are blank."""
         return frozenset(probe for key in self.keys("input") for probe in key.probes())
+
+
+@cache
+def _builtin_reads() -> frozenset[Key]:
+    return frozenset(Mapping()._read)
 
 
 def _keys(specs: Iterable[str]) -> Iterator[Key]:

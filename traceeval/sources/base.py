@@ -100,7 +100,8 @@ class SpanLayout(Layout):
 
     @property
     def wanted_keys(self) -> frozenset[str]:
-        return self.mapping.value_keys() | self.mapping.input_keys() | self.samplers.keys
+        mapping = self.mapping
+        return mapping.value_keys() | mapping.mixed_keys | mapping.input_keys() | self.samplers.keys
 
     @abstractmethod
     def read(

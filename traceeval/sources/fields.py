@@ -11,9 +11,9 @@ import ibis.expr.types as ir
 
 from traceeval.clickhouse import functions as ch
 from traceeval.schema.columns import KINDS, LABELS, PRICE_TERMS, RARE_COUNTS, label_column
-from traceeval.schema.mapping import BLANKS, Key, Mapping, builtin, terms
+from traceeval.schema.mapping import BLANKS, Key, Mapping, builtin, conditions, terms
 from traceeval.schema.spans import KeysInUse
-from traceeval.schema.values import first_filled, lowered, parse_amount, parse_flag
+from traceeval.schema.values import lowered, parse_amount, parse_flag
 
 # Read from the span, and then from its resource.
 ROOT_FIELDS = (
@@ -28,6 +28,7 @@ CALL_FIELDS = (
 )  # fmt: skip
 # Of several claims the one listed here wins, and so does a word that is neither yes nor no.
 FLAGS = {"eval_eligible": False, "synthetic_traffic": True, "deleted_user_data": True, "fallback": True}
+_SUMMABLE = r"^\d{1,12}(\.\d+)?([eE]-\d+)?$"  # not negative, and too small for a sum to overflow
 _PSEUDO_KEYS = {"$name": "name", "$service": "service", "$scope": "scope"}
 
 
@@ -96,15 +97,21 @@ class FieldReader:
     def field(self, name: str) -> ir.StringValue | None:
         if name not in ("model", "provider"):
             return self.first(self.mapping.fields[name])
-        texts = _present(self.first([spec]) for spec in self.mapping.fields[name])
-        return first_filled((text == "unknown").ifelse("", text) for text in texts) if texts else None
+        # A `model_label` is also on spans around and inside a call, so `kind` does not go by it.
+        specs = self.mapping.fields[name] + (self.mapping.fields["model_label"] if name == "model" else [])
+        texts = _present(self.first([spec]) for spec in specs)
+        named = (text.nullif("").nullif("unknown").nullif("Unknown") for text in texts)
+        return ibis.coalesce(*named, "") if texts else None
 
     def first(self, specs: Iterable[str], *, resource: bool = False) -> ir.StringValue | None:
         """The first key with a value, on the span and then, if asked, on its resource."""
         specs = list(specs)
         places = (False, True) if resource else (False,)
-        texts = _present(self._sum(terms(spec), place) for place in places for spec in specs)
-        return first_filled(texts) if texts else None
+        texts = _present(self._if_met(spec, place) for place in places for spec in specs)
+        if len(texts) < 2:
+            return texts[0] if texts else None
+        # Each text is written once, which keeps the query within a server's default length.
+        return ibis.coalesce(*(text.nullif("") for text in texts), "")
 
     def flag(self, name: str, stronger: bool, otherwise: bool | None = None) -> ir.BooleanValue | None:
         texts = _present(self.first([spec], resource=True) for spec in self.mapping.fields[name])
@@ -166,6 +173,12 @@ class FieldReader:
                 return None
         return ch.all_of(tests)
 
+    def _if_met(self, spec: str, resource: bool) -> ir.StringValue | None:
+        text, wanted = self._sum(terms(spec), resource), conditions(spec)
+        if text is None or not wanted:
+            return text
+        return None if (is_met := self._matches(wanted)) is None else is_met.ifelse(text, "")
+
     def _sum(self, keys: list[Key], resource: bool) -> ir.StringValue | None:
         texts = _present(self._read(key, resource) for key in keys)
         if len(texts) < 2:
@@ -175,6 +188,8 @@ class FieldReader:
 
     def _read(self, key: Key, resource: bool = False) -> ir.StringValue | None:
         spans = self.spans
+        if key.name.startswith("$="):
+            return None if resource else ibis.literal(key.name.removeprefix("$="))
         if key.name in _PSEUDO_KEYS:
             return None if resource else spans[_PSEUDO_KEYS[key.name]]
         if key.event is None and key.name in (self.in_use.resource if resource else self.in_use.span):
@@ -193,12 +208,9 @@ class FieldReader:
         if key.path is None:
             return value
         # Seeking a member's name is far quicker than parsing a document that lacks it.
-        members = {
-            str(other.path).partition(".")[0] for other in self.mapping.json_keys if other.name == key.name
-        }
-        if all(member and "*" not in member for member in members) and members:
-            value = ch.any_of(value.contains(f'"{member}"') for member in sorted(members)).ifelse(value, "")
-        return ch.filled(value).ifelse(_from_json(value, key.path), "")
+        if named := [member for member in key.path.split(".") if member and "*" not in member]:
+            value = value.contains(f'"{named[-1]}"').ifelse(value, "")
+        return _from_json(value, key.path)
 
 
 def is_blank(text: ir.StringValue) -> ir.BooleanValue:
@@ -211,21 +223,21 @@ def _present(values: Iterable[ir.Value | None]) -> list[ir.Value]:
 
 
 def _from_json(document: ir.StringValue, path: str) -> ir.StringValue:
-    if summing := re.fullmatch(r"\*(.*)\*(?:!(.+))?", path):
-        return _sum_of_members(ch.json_members(document), *summing.groups())
-    first, *rest = path.split(".")
-    # Every member comes from one parse of the document.
-    raw = ch.element(ch.json_raw_members(document), first) if path else document
-    raw = ch.json_at(raw, *rest) if rest else raw
-    return ibis.cases((raw.startswith('"'), ch.json_text(raw)), (raw == "null", ""), else_=raw)
+    if summing := re.fullmatch(r"(?:([^*]+)\.)?\*(.*)\*(?:!(.+))?", path):
+        inner = ch.json_at(document, *summing[1].split(".")) if summing[1] else document
+        return _sum_of_members(ch.json_members(inner), summing[2], summing[3])
+    if path:
+        return ch.json_as(ch.json_at(document, *path.split(".")), "!string")
+    return ibis.cases(
+        (document.startswith('"'), ch.json_text(document)), (document == "null", ""), else_=document
+    )
 
 
 def _sum_of_members(members: ir.MapValue, wanted: str, unwanted: str | None) -> ir.StringValue:
-    texts = ch.array_filter(
-        lambda _, name: name.contains(wanted) & (~name.contains(unwanted) if unwanted else True),
-        ch.map_values(members),
-        ch.map_keys(members),
-    )
-    amounts = ch.array_filter(lambda amount: amount.notnull(), ch.array_map(parse_amount, texts))
-    total = ch.array_sum(ch.array_map(ch.not_null, amounts))
-    return (ch.size(amounts) > 0).ifelse(ch.to_text(total), "")
+    def counts(name: ir.StringValue, text: ir.StringValue) -> ir.BooleanValue:
+        tests = [name.contains(wanted), text.re_search(_SUMMABLE)]
+        return ch.all_of([*tests, ~name.contains(unwanted)] if unwanted else tests)
+
+    texts = ch.map_values(ch.map_filter(counts, members))
+    total = ch.array_sum(ch.array_map(lambda text: ch.not_null(ch.parse_decimal(text, 20)), texts))
+    return (ch.size(texts) > 0).ifelse(ch.to_text(total), "")

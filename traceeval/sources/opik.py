@@ -1,6 +1,7 @@
 """Opik's tables, before and after its move to `spans_local_v2`, under the keys of the `opik` dialect."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import ibis
 import ibis.expr.types as ir
@@ -10,7 +11,7 @@ from traceeval.clickhouse.sql import TIMESTAMP
 from traceeval.errors import TraceevalError
 from traceeval.schema.mapping import Mapping
 from traceeval.sources.stored import StoredTable
-from traceeval.sources.versioned.rows import VersionedTable, outside_traffic, with_members
+from traceeval.sources.versioned.rows import VersionedTable, as_document, outside_traffic, with_members
 
 ROLES = {
     "spans": "spans",
@@ -108,6 +109,7 @@ class OpikTable(VersionedTable):
             "opik.output": _without_attributes(rows.output),
             "opik.tags": (ch.size(rows.tags) == 0).ifelse("", ch.to_json(rows.tags)),
             "opik.thread_id": self.text("thread_id"),
+            "opik.prompt_version": self._said("opik_prompts", 1, "version", "commit"),
             "opik.environment": self.text("environment"),
             "opik.error_type": self._error("exception_type"),
             **outside_traffic(ch.is_in(ch.to_text(self.text("source")), _OWN_RUNS)),
@@ -119,11 +121,16 @@ class OpikTable(VersionedTable):
         return found | {
             "opik.type": ch.to_text(rows["type"]),
             "opik.ttft": ch.to_text(rows.ttft).fill_null("") if "ttft" in rows.columns else ibis.literal(""),
+            "opik.service_tier": self._said("service_tier"),
             "opik.model": rows.model,
             "opik.provider": rows.provider,
             "opik.cost": (cost == 0).ifelse("", ch.to_text(cost)),  # 0 is also what it has for not known
             **{key: self._count(key.removeprefix("opik.usage.")) for key in counts},
         }
+
+    def _said(self, *path: Any) -> ir.StringValue:
+        """A text in the metadata. ClickHouse numbers a list's items from 1."""
+        return ch.json_text(ch.json_at(self.rows.metadata, *path))
 
     def _count(self, name: str) -> ir.StringValue:
         return ch.map_has(self.rows.usage, name).ifelse(ch.to_text(ch.element(self.rows.usage, name)), "")
@@ -135,7 +142,4 @@ class OpikTable(VersionedTable):
 def _without_attributes(document: ir.StringValue) -> ir.StringValue:
     pairs = ch.json_raw_members(document)
     plain = ch.map_filter(lambda key, _: ~key.contains("."), pairs)
-    members = ch.array_map(
-        lambda key, raw: ch.to_json(key).concat(":", raw), ch.map_keys(plain), ch.map_values(plain)
-    )
-    return (ch.size(plain) == ch.size(pairs)).ifelse(document, "{" + ch.joined(members, ",") + "}")
+    return (ch.size(plain) == ch.size(pairs)).ifelse(document, as_document(plain))

@@ -115,7 +115,8 @@ def test_a_changed_file_is_seen_though_its_times_are_the_same():
 
 REAL = {
     "exports/langfuse-download.json": (5, 5009, 1115, 101, Decimal("0.00240375")),
-    "exports/langfuse-api.json": (31 + 1, 18_312, 5848, 798, None),  # the trace itself is its root
+    # The trace itself is its root. Langfuse had no price, so the cost is the catalogue's.
+    "exports/langfuse-api.json": (31 + 1, 18_312, 5848, 798, Decimal("0.0032704")),
     "other/langfuse-langgraph.json": (9, 2610, 168, 66, Decimal("0.000234")),
 }
 

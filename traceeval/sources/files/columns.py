@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -36,16 +37,55 @@ COLUMNS = {
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in COLUMNS.items()])
 
 
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+Members = dict[str, Any]
+"""The names to keep in a JSON object. Each has None, or the Members to keep in its own value."""
+
+
 class Content(NamedTuple):
     """Which values rows hold: those of the keys in `keep` and those in `blanks`, or with `full` all."""
 
     keep: pa.Array
+    members: dict[str, Members]
     blanks: pa.Array
     full: bool
 
     @classmethod
     def of(cls, keep: Iterable[str], blanks: Iterable[str], *, full: bool) -> "Content":
-        return cls(pa.array(sorted(keep), TEXT), pa.array(sorted(blanks), TEXT), full)
+        """`name#a.b` keeps that member of a JSON attribute."""
+        keep = sorted(keep)
+        paths = (key.partition("#") for key in keep)
+        members = _members([name, *path.split(".")] for name, _, path in paths if path)
+        parted = {name: own for name, own in members.items() if name not in keep}
+        return cls(pa.array([*keep, *parted], TEXT), parted, pa.array(sorted(blanks), TEXT), full)
+
+
+def _members(paths: Iterable[list[str]]) -> Members:
+    rests: dict[str, list[list[str]]] = {}
+    for first, *rest in paths:
+        rests.setdefault(first, []).append(rest)
+    return {name: _members(own) if all(own) else None for name, own in rests.items()}
+
+
+def _only(document: str | msgspec.Raw, members: Members) -> dict[str, Any]:
+    try:
+        found = _decode_object(document)
+    except (msgspec.DecodeError, RecursionError):
+        return {}
+    return {
+        name: _only(found[name], own) if own else found[name]
+        for name, own in members.items()
+        if name in found
+    }
+
+
+def _with_only_members(keys: pa.Array, values: pa.Array, members: dict[str, Members]) -> pa.Array:
+    is_document = pc.is_in(keys, pa.array(members, TEXT))
+    if not is_document.true_count:
+        return values
+    documents = zip(keys.filter(is_document).to_pylist(), values.filter(is_document).to_pylist(), strict=True)
+    texts = [msgspec.json.encode(_only(text, members[key])) for key, text in documents]
+    return pc.replace_with_mask(values, is_document, pa.array(texts, TEXT))
 
 
 def to_table(flats: Sequence[Flat], content: Content) -> tuple[pa.Table, np.ndarray]:
@@ -110,7 +150,8 @@ def _attributes(flat: Flat, owner: str, content: Content) -> _Attributes:
         # A value longer than every blank is none of them, and need not be hashed.
         short = pc.if_else(_sizes(values) <= _sizes(content.blanks).max(initial=0), values, "1")
         blanked = pc.if_else(pc.is_in(short, content.blanks), short, "1")
-        stored = pa.MapArray.from_arrays(whole.offsets, keys, pc.if_else(kept, values, blanked))
+        texts = pc.if_else(kept, _with_only_members(keys, values, content.members), blanked)
+        stored = pa.MapArray.from_arrays(whole.offsets, keys, texts)
     return _Attributes(
         whole,
         stored,

@@ -64,9 +64,21 @@ def flatten(chunks: Sequence[Sequence[otlp.Request]], only: Container[str] | Non
         "event.time": _times([event.time_unix_nano for event in events]),
         "event.name": pa.array([event.name for event in events], TEXT),
         **_attributes("resource", [group.resource.attributes for group in groups]),
-        **_attributes("span", [span.attributes for span in spans]),
+        **_attributes("span", list(map(_with_dropped_counts, spans))),
         **_attributes("event", [event.attributes for event in events]),
     }
+
+
+def _with_dropped_counts(span: otlp.Span) -> tuple[otlp.KeyValue, ...]:
+    """Under the names that OpenTelemetry gives them in formats that have no field for them."""
+    if not (span.dropped_attributes_count or span.dropped_events_count):
+        return span.attributes
+    counts = {"attributes": span.dropped_attributes_count, "events": span.dropped_events_count}
+    return span.attributes + tuple(
+        otlp.KeyValue(f"otel.dropped_{what}_count", otlp.AnyValue(str(count)))
+        for what, count in counts.items()
+        if count and count != "0"
+    )
 
 
 def _attributes(owner: str, lists: list[tuple[otlp.KeyValue, ...]]) -> Flat:

@@ -17,6 +17,7 @@ from traceeval.sources.base import Delivered, as_span, by_trace
 from traceeval.sources.batches import Batch
 from traceeval.sources.files import logs
 from traceeval.sources.files.downloads import phoenix
+from traceeval.sources.files.erasing import Eraser
 from traceeval.sources.files.staging import TraceFiles
 from traceeval.sources.otel.maps import OtelLayout, OtelTable
 from traceeval.sources.otel.parquet import MAP, otel_columns, timed_part
@@ -44,8 +45,11 @@ class FileLayout(OtelLayout):
     ids_per_read = None  # each read may pass over whole files
 
     def __init__(self, paths: Sequence[Path], settings: Settings, extra_keys: frozenset[str]) -> None:
-        self.files = TraceFiles(paths)
-        self.keep = settings.mapping().value_keys() | Samplers(settings).keys | extra_keys
+        self.files = TraceFiles(paths, Eraser.of(settings.mapping()))
+        mapping = settings.mapping()
+        members = {f"{name}#{path}" for name, paths in mapping.members.items() for path in paths}
+        whole = mapping.value_keys().difference(mapping.members)
+        self.keep = whole | members | Samplers(settings).keys | extra_keys
         staged = self.files.stage(self.keep, BLANKS)
         structure = quote(", ".join(f"`{name}` {dtype}" for name, dtype in COLUMNS.items()))
         files = f"file({path_pattern(staged.parquet)}, Parquet, {structure})"

@@ -82,6 +82,8 @@ def _span(span: Any) -> otlp.Span:
         status=otlp.Status(span.status.code, span.status.message),
         events=tuple(events),
         trace_state=span.trace_state,
+        dropped_attributes_count=span.dropped_attributes_count,
+        dropped_events_count=span.dropped_events_count,
     )
 
 

@@ -28,6 +28,7 @@ from traceeval.errors import TraceevalError
 from traceeval.sources import log_events
 from traceeval.sources.files import decoding, logs
 from traceeval.sources.files.columns import SCHEMA, Content
+from traceeval.sources.files.erasing import Eraser
 from traceeval.sources.files.finding import in_order, left_out
 from traceeval.sources.files.reading import CHANGED, PLACE, STAGED_SCHEMA, Found, Reader
 
@@ -75,11 +76,12 @@ class Plan(msgspec.Struct):
 
 
 class TraceFiles:
-    def __init__(self, paths: Iterable[Path]) -> None:
+    def __init__(self, paths: Iterable[Path], eraser: Eraser | None = None) -> None:
+        self.eraser = eraser or Eraser()
         self.paths = in_order(path.absolute() for path in paths)
 
     def stage(self, keep: frozenset[str], blanks: frozenset[str]) -> Staged:
-        """The files as Parquet, with values only for the keys in `keep`. Unchanged files are not read."""
+        """The files as Parquet, with only the values that `keep` names. Unchanged files are not read."""
         parts = self._parts(keep, blanks)
         without_spans = [part.files[at] for part in parts for at in part.found.without_spans]
         skipped = sum((Counter(part.found.skipped) for part in parts), Counter())
@@ -113,13 +115,14 @@ class TraceFiles:
             groups = _groups(self.paths)
             folder = HERE.cache / "files"
             folder.mkdir(exist_ok=True)
-            rules = _digest([_reader_code(), sorted(keep), sorted(blanks)])
+            rules = _digest([_reader_code(), sorted(keep), sorted(blanks), self.eraser])
             parts = []
             for group in progress(groups, "Reading trace files", "part"):
                 name = _digest([rules, [(str(file), metadata) for file, metadata in group]])
                 parquet, files = folder / f"{name}.parquet", [file for file, _ in group]
                 reader = Reader(files, Content.of(keep, blanks, full=False))
-                parts.append(Part(parquet, files, _kept(parquet, reader.everything(), reader.found)))
+                tables = map(self.eraser.erased, reader.everything())
+                parts.append(Part(parquet, files, _kept(parquet, tables, reader.found)))
         return parts
 
 

@@ -42,7 +42,7 @@ _TYPES = {
 _EVERY = "project_id event_ts is_deleted name environment"
 _OF_TRACE = "release user_id session_id tags"
 _OF_OBSERVATION = """trace_id type start_time end_time completion_start_time level status_message version
-    input output prompt_name prompt_version provided_model_name
+    input output prompt_name prompt_version provided_model_name model_parameters
     usage_details provided_usage_details cost_details provided_cost_details"""
 TABLES = {
     table: {name: _TYPES.get(name, (_TEXT, "String")) for name in f"{_EVERY} {own}".split()}

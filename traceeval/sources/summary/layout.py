@@ -62,6 +62,11 @@ class SummaryLayout(Layout):
         tables = [cells.table for cells in (*self.tables, self.payloads) if cells]
         return all_parts(*(table.parts() for table in tables))
 
+    def times(self, scan: Scan) -> ir.Table:
+        """`trace_id` and `start_ns` of the rows."""
+        rows = self._rows(scan)
+        return rows.select("trace_id", start_ns=ch.to_nanoseconds(rows.started_at))
+
     def _start(self, cells: Cells) -> ir.TimestampValue:
         if "started_at" in cells.columns:
             return cells.time("started_at")

@@ -44,6 +44,11 @@ class VersionedLayout(SpanLayout):
         self.reach_ns = 0
         self.score = score
         self.with_values = self.mapping.value_keys() | self.samplers.keys | extra_keys
+        self.members = frozenset(
+            (key, path.partition(".")[0])
+            for key in self.mapping.mixed_keys - self.with_values
+            for path in self.mapping.members[key]
+        )
         project = _project(project, [each for each in tables if not each.is_scores])
         self.tables = [each.where(each.rows.project_id == project) for each in tables]
         self.span_tables = [each for each in self.tables if not each.is_scores]
@@ -83,12 +88,14 @@ class VersionedLayout(SpanLayout):
     def spans(
         self, steps: Steps, keys: KeysInUse, trace_ids: tuple[str, ...] | None = None, sizes: bool = False
     ) -> ir.Table:
-        return self._settled(steps, steps.run(self._rows, Wanted(keys, self.with_values, sizes), trace_ids))
+        return self._settled(
+            steps, steps.run(self._rows, Wanted(keys, self.with_values, self.members, sizes), trace_ids)
+        )
 
     def read(
         self, steps: Steps, keys: KeysInUse, trace_ids: tuple[str, ...] | None
     ) -> tuple[ir.Table, Census]:
-        rows = steps.run(self._rows, Wanted(keys, self.with_values), trace_ids)
+        rows = steps.run(self._rows, Wanted(keys, self.with_values, self.members), trace_ids)
         seen = census_of(steps.rows(_by_hour, rows))
         return steps.run(self.deliveries, self._settled(steps, rows), keys), seen
 

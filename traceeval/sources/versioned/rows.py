@@ -49,7 +49,8 @@ class Wanted:
 
     keys: KeysInUse
     with_values: frozenset[str]
-    """Of the other keys, only whether they are blank is read."""
+    members: frozenset[tuple[str, str]]
+    """JSON attributes and their members that are read too. Of other keys, only whether they are blank is."""
     sizes: bool = False
 
 
@@ -172,10 +173,18 @@ class VersionedTable(ABC):
             return ch.map_concat(ch.make_map(columns), metadata)
         read = sorted(wanted.keys.span)
         metadata = ch.map_filter(lambda key, text: ch.filled(text) & ch.is_in(key, read), metadata)
-        if hidden := sorted(wanted.keys.span - wanted.with_values - columns.keys()):
+        hidden = sorted(wanted.keys.span - wanted.with_values - dict(wanted.members).keys() - columns.keys())
+        if hidden:
             keys, texts = ch.map_keys(metadata), ch.map_values(metadata)
             texts = ch.array_map(
                 lambda key, text: ch.is_in(key, hidden).ifelse(_presence(text), text), keys, texts
+            )
+            metadata = ch.map_from(keys, texts)
+        if documents := sorted(wanted.keys.span & dict(wanted.members).keys()):
+            names = [member for key, member in wanted.members if key in documents]
+            keys, texts = ch.map_keys(metadata), ch.map_values(metadata)
+            texts = ch.array_map(
+                lambda key, text: ch.is_in(key, documents).ifelse(_only(text, names), text), keys, texts
             )
             metadata = ch.map_from(keys, texts)
         columns = {key: text for key, text in columns.items() if key in wanted.keys.span}
@@ -216,4 +225,22 @@ def _presence(text: ir.StringValue) -> ir.StringValue:
 
 
 def _without_content(values: dict[str, ir.StringValue], wanted: Wanted) -> dict[str, ir.StringValue]:
-    return {key: text if key in wanted.with_values else _presence(text) for key, text in values.items()}
+    def kept(key: str, text: ir.StringValue) -> ir.StringValue:
+        if names := [member for document, member in wanted.members if document == key]:
+            return _only(text, names)
+        return text if key in wanted.with_values else _presence(text)
+
+    return {key: kept(key, text) for key, text in values.items()}
+
+
+def _only(document: ir.StringValue, names: list[str]) -> ir.StringValue:
+    members = ch.map_filter(lambda name, _: ch.is_in(name, sorted(set(names))), ch.json_raw_members(document))
+    return ch.filled(document).ifelse(as_document(members), "")
+
+
+def as_document(members: ir.MapValue) -> ir.StringValue:
+    """The JSON object with these members, whose values are JSON."""
+    texts = ch.array_map(
+        lambda name, raw: ch.to_json(name).concat(":", raw), ch.map_keys(members), ch.map_values(members)
+    )
+    return "{" + ch.joined(texts, ",") + "}"

@@ -65,6 +65,7 @@ class Observation(Described, kw_only=True):
     prompt_name: str | None = None
     prompt_version: int | None = None
     model: str | None = None
+    model_parameters: Any = None
     provided_model_name: str | None = None
     usage_details: dict[str, Decimal | None] | None = None
     provided_usage_details: dict[str, Decimal | None] | None = None
@@ -218,7 +219,7 @@ def _stored(name: str, value: Any) -> Any:
         if value.year > LAST_YEAR:
             raise Unreadable(f"`{name}` lies after the year {LAST_YEAR}. Correct or remove the record")
         return plain.nanoseconds(value)
-    if name in ("input", "output", "prompt_version"):
+    if name in ("input", "output", "prompt_version", "model_parameters"):
         return _text(value)
     return _amount(value) if isinstance(value, Decimal) else value
 
