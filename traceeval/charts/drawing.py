@@ -4,6 +4,7 @@ import json
 import textwrap
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ class Chart(alt.VConcatChart):
         if not is_attended():
             import vl_convert
 
-            bundle["image/png"] = vl_convert.vegalite_to_png(self.to_dict())
+            bundle["image/png"] = vl_convert.svg_to_png(_as_svg(json.dumps(self.to_dict())))
         # As SVG, its text can be selected and copied.
         return bundle, {_MIME_TYPE: {"embed_options": {"renderer": "svg"}}}
 
@@ -117,6 +118,14 @@ def _first_difference(one: str, other: str) -> int:
     return next(at for at, pair in enumerate(zip_longest(one, other)) if pair[0] != pair[1])
 
 
+@lru_cache(maxsize=1)
+def _as_svg(spec: str) -> str:
+    """Kept, as a notebook that saves a chart also shows it."""
+    import vl_convert
+
+    return vl_convert.vegalite_to_svg(spec)
+
+
 def is_saved_chart(path: Path) -> bool:
     """Whether `save_chart` wrote this PNG."""
     return path.is_file() and path.read_bytes().startswith(_SIGNATURE, _PNG_HEADER)
@@ -138,10 +147,10 @@ def save_chart(chart: alt.TopLevelMixin, path: str | Path) -> Path:
     path, spec = Path(path), chart.to_dict()
     match path.suffix.lower():
         case ".png":
-            picture = vl_convert.vegalite_to_png(spec, scale=2)
+            picture = vl_convert.svg_to_png(_as_svg(json.dumps(spec)), scale=2)
             content = picture[:_PNG_HEADER] + _SIGNATURE + picture[_PNG_HEADER:]
         case ".svg":
-            content = vl_convert.vegalite_to_svg(spec).encode()
+            content = _as_svg(json.dumps(spec)).encode()
         case ".html":
             # Escaped, so that a label cannot close the script element.
             text = json.dumps(spec).replace("<", "\\u003c")

@@ -21,7 +21,8 @@ def python_module(name: str) -> list[str]:
     format, which neither notebooks nor charts check.
     """
     run = f"runpy.run_module({name!r}, run_name='__main__', alter_sys=True)"
-    return [sys.executable, "-P", "-c", f"import runpy, sys; sys.modules['rfc3987_syntax'] = None; {run}"]
+    quickly = "sys.modules['rfc3987_syntax'] = None; gc.set_threshold(100_000)"
+    return [sys.executable, "-P", "-c", f"import gc, runpy, sys; {quickly}; {run}"]
 
 
 def run_notebook(

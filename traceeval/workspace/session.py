@@ -37,8 +37,6 @@ def open_source(source: str | None = None, config: str | None = None) -> Source:
         raise TraceevalError(
             "A notebook keeps its parameters. Take the password out of `source`, and set CLICKHOUSE_PASSWORD."
         )
-    # As in `running.python_module`: Altair's jsonschema would spend seconds on a grammar that no chart uses.
-    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     source, workspace = source and str(source), _workspace()
     if _has_paths_of_caller(source):
         config = config or (str(workspace.settings) if workspace.settings.exists() else None)
