@@ -2,17 +2,19 @@
 
 import filecmp
 import json
-import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from pathlib import Path
 
+from traceeval import reviews
+from traceeval.api.source import connect
 from traceeval.common.workspace import HERE
 from traceeval.demo.week import write_week
-from traceeval.errors import TraceevalError
+from traceeval.errors import CheckFailed, TraceevalError
 from traceeval.workspace.folder import init, record_manifest
-from traceeval.workspace.running import python_module, run_notebook
+from traceeval.workspace.running import Run, run_notebooks
 
 NAME = "eval-support-rag-slow"
 WEEK = {"since": "2026-06-01", "until": "2026-06-08"}
@@ -26,30 +28,31 @@ def demo(folder: Path, say: Callable[[str], None]) -> dict[str, Path]:
     _write_traces(folder / "traces")
     init(folder)
 
-    def run(notebook: str, **parameters: object) -> None:
-        say(f"Running the {notebook} notebook")
-        run_notebook(
-            notebook, folder / "runs" / f"{notebook}.ipynb", {"source": "traces", **parameters}, folder
+    root = folder.absolute()
+
+    def run(notebooks: Mapping[str, Mapping[str, object]]) -> None:
+        say(f"Running the notebooks {', '.join(notebooks)}")
+        given = {name: {"source": "traces", **parameters} for name, parameters in notebooks.items()}
+        run_notebooks([Run(name, root / "runs" / f"{name}.ipynb", given[name]) for name in given], root)
+
+    contract = HERE.contracts / f"{NAME}-v1.yml"
+    export = HERE.exports / contract.stem
+    drawn = {**WEEK, "where": PRODUCTION, "charts": "charts"}
+    # In the workspace, so that the notebooks find this snapshot and the review shows paths that hold there.
+    with chdir(root), ThreadPoolExecutor(1) as pool:
+        connect("traces").snapshot(WEEK["since"], WEEK["until"])
+        beside = pool.submit(run, {"health": WEEK, "explore": drawn, "compare": drawn})
+        run(
+            {
+                "derive": {**WEEK, **THRESHOLDS, "charts": "charts"},
+                "export": {"contract": contract, "out": export, "charts": "charts"},
+            }
         )
-
-    def derive_and_export() -> tuple[Path, Path]:
-        run("derive", **WEEK, **THRESHOLDS, charts="charts")
-        contract = HERE.contracts / f"{NAME}-v1.yml"
-        out = HERE.exports / contract.stem
-        run("export", contract=contract, out=out, charts="charts")
         say("Writing the review")
-        # In the workspace, so that it finds the snapshot and shows paths that hold there.
-        command = [*python_module("traceeval"), "review", str(contract), "--source=traces", f"--export={out}"]
-        if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
-            raise TraceevalError(done.stderr.strip().removeprefix("traceeval: "))
-        return folder / contract, folder / out
-
-    with ThreadPoolExecutor(1) as pool:
-        main_job = pool.submit(derive_and_export)
-        run("health", **WEEK)
-        for name in ("explore", "compare"):
-            run(name, **WEEK, where=PRODUCTION, charts="charts")
-        contract, export = main_job.result()
+        if failures := reviews.review(contract, "traces", export=export).failures:
+            raise CheckFailed(" ".join(failures))
+        beside.result()
+    contract, export = folder / contract, folder / export
     record_manifest(contract.parent, export)
     count = json.loads((export / "manifest.json").read_bytes())["trace_count"]
     return {

@@ -1,17 +1,25 @@
-"""Running one of the notebooks with papermill."""
+"""Running the notebooks with papermill."""
 
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from traceeval.common.disk import write_text
 from traceeval.errors import CheckFailed, TraceevalError
 from traceeval.workspace.folder import NOTEBOOKS
+
+
+class Run(NamedTuple):
+    name: str
+    """Of a packaged notebook."""
+    executed: Path
+    """Where it is kept with its outputs, also when a cell fails."""
+    parameters: Mapping[str, Any]
 
 
 def python_module(name: str) -> list[str]:
@@ -28,21 +36,28 @@ def python_module(name: str) -> list[str]:
 def run_notebook(
     name: str, executed: Path, parameters: Mapping[str, Any], cwd: Path = Path(), password: str | None = None
 ) -> None:
-    """Run the packaged notebook `name` in `cwd`, and keep it as `executed`, also when a cell fails.
+    run_notebooks([Run(name, executed, parameters)], cwd, password)
+
+
+def run_notebooks(runs: Sequence[Run], cwd: Path = Path(), password: str | None = None) -> None:
+    """Run them in `cwd`, until one fails. They share a kernel, as loading the libraries takes longest.
 
     The password goes by the kernel's environment, as an executed notebook keeps its parameters.
     """
     with tempfile.TemporaryDirectory(prefix="traceeval-") as scratch:
-        given, result = Path(scratch, "parameters.yml"), Path(scratch, "executed.ipynb")
+        results = [Path(scratch, f"{number}.ipynb") for number in range(len(runs))]
+        jobs = [
+            (NOTEBOOKS / f"{run.name}.ipynb", result, run.parameters)
+            for run, result in zip(runs, results, strict=True)
+        ]
+        given = write_text(Path(scratch, "jobs.json"), json.dumps(jobs, default=str))
         secret = {} if password is None else {"CLICKHOUSE_PASSWORD": password}
-        write_text(given, json.dumps(parameters, ensure_ascii=False, default=str))
         # JUPYTER_PATH is searched first, so no kernelspec of the user's can pick another interpreter.
         start = [*python_module("ipykernel"), "-f", "{connection_file}"]
         kernel = {"argv": start, "display_name": "Python 3", "language": "python"}
         write_text(Path(scratch, "kernels/python3/kernel.json"), json.dumps(kernel))
-        options = ["-f", str(given), "--no-progress-bar", "--no-request-save-on-cell-execute"]
         process = subprocess.run(
-            [*python_module("papermill"), NOTEBOOKS / f"{name}.ipynb", result, *options],
+            [*python_module("traceeval.workspace.runner"), given],
             cwd=cwd,
             env=os.environ | {"JUPYTER_PATH": scratch} | secret,
             stdin=subprocess.DEVNULL,
@@ -50,16 +65,14 @@ def run_notebook(
             text=True,
             errors="replace",
         )
-        text = result.read_text(encoding="utf-8") if result.exists() else None
-    if text:
-        write_text(executed, text)
+        texts = [result.read_text(encoding="utf-8") for result in results if result.exists()]
+    for run, text in zip(runs, texts, strict=False):
+        write_text(run.executed, text)
+        outputs = (output for cell in json.loads(text)["cells"] for output in cell.get("outputs", []))
+        if error := next((output for output in outputs if output["output_type"] == "error"), None):
+            kind = CheckFailed if error["ename"] == CheckFailed.__name__ else TraceevalError
+            raise kind(f"{error['evalue']}\nSee {run.executed}.")
     if process.returncode:
-        cells = json.loads(text)["cells"] if text else []
-        errors = [
-            each for cell in cells for each in cell.get("outputs", []) if each["output_type"] == "error"
-        ]
-        if not errors:
-            last_words = process.stderr.strip().rpartition("\n")[2]
-            raise TraceevalError(f"The kernel of the {name} notebook stopped: {last_words}")
-        kind, message = errors[0]["ename"], errors[0]["evalue"]
-        raise (CheckFailed if kind == CheckFailed.__name__ else TraceevalError)(f"{message}\nSee {executed}.")
+        last_words = process.stderr.strip().rpartition("\n")[2]
+        name = runs[min(len(texts), len(runs) - 1)].name
+        raise TraceevalError(f"The kernel of the {name} notebook stopped: {last_words}")
