@@ -62,6 +62,15 @@ def test_ids_are_shown_only_if_they_are_opaque(column):
     assert len({text for text in shown[len(opaque) :] if text.startswith("<")}) == len(telling)
 
 
+def test_a_number_is_hidden_only_in_a_column_that_is_private():
+    counts = {
+        name: [5550123]
+        for name in ("n", "input_tokens", "tokens", "users", "accounts", "user_id", "passed", "pass")
+    }
+    (row,) = masked(pd.DataFrame({"phone": [5550123], **counts})).to_numpy().tolist()
+    assert row == ["<PHONE_1>", *[5550123] * len(counts)]
+
+
 def test_a_title_and_a_value_column_follow_the_column_that_they_name():
     rows = pd.DataFrame({"column": ["customer_name", "scenario"], "value": ["quuxley", "olivia"]})
     result = Result("olivia, for zorblat", rows, ["quuxley waits longest."])
@@ -69,6 +78,11 @@ def test_a_title_and_a_value_column_follow_the_column_that_they_name():
     lines = repr(result).splitlines()
     assert (lines[0], lines[-1]) == ("olivia, for <PERSON_2>", "<PERSON_1> waits longest.")
     assert [line.split()[1] for line in lines[3:5]] == ["<PERSON_1>", "olivia"]
+
+
+def test_each_part_of_a_stratum_follows_its_column():
+    rows = pd.DataFrame({"stratum": ["customer_name=zorblat, scenario=olivia"]})
+    assert masked(rows).stratum[0] == "customer_name=<PERSON_1>, scenario=olivia"
 
 
 def test_a_long_table_is_cut_and_arrow_money_stays_exact():

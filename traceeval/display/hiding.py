@@ -13,6 +13,7 @@ import pandas as pd
 from traceeval import masking
 from traceeval.common import versions
 from traceeval.common.workspace import Workspace
+from traceeval.display.units import is_number
 from traceeval.masking.keys import key_words
 from traceeval.masking.policy import FOLDER, Policy
 from traceeval.masking.users import id_kind
@@ -77,8 +78,13 @@ class Hider:
     def cell(self, column: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [self.cell(column, item) for item in value]
+        if is_number(value) and _is_private(self._masker, column) and not pd.isna(value):
+            value = str(value)
         if not isinstance(value, str) or (column.endswith(_LEADS_TO_SOURCE) and _HEX.fullmatch(value)):
             return value
+        if column == "stratum" and re.match(r"\w+=", value):
+            parts = (part.partition("=") for part in re.split(r", (?=\w+=)", value))
+            return ", ".join(f"{name}={self.cell(name, text)}" for name, _, text in parts)
         if (column, value) not in self._shown:
             is_kept = _holds_ids(column) and self._is_opaque(column, value)
             self._shown[column, value] = value if is_kept else self._scope.mask_cell(column, value)
@@ -87,7 +93,11 @@ class Hider:
     def frame(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Row by row, so that the first rows read the same however many follow, and in the chart too."""
         self._shown.clear()  # a stream may hold millions of ids
-        names = [name for name, dtype in rows.dtypes.items() if dtype.kind in "OU"]
+        names = [
+            name
+            for name, dtype in rows.dtypes.items()
+            if dtype.kind in "OU" or _is_private(self._masker, str(name))
+        ]
         cells = {name: [plain(value) for value in rows[name].tolist()] for name in names}
         for row in range(len(rows)):
             # In a table of `column` and `value`, each row says which column its value is from.
@@ -153,6 +163,14 @@ class Name(str):
 @lru_cache(maxsize=1024)
 def _holds_ids(column: str) -> bool:
     return id_kind(key_words(column), "") is not None
+
+
+@lru_cache(maxsize=1024)
+def _is_private(masker: masking.Masker, column: str) -> bool:
+    """Whether a column is hidden whatever it holds, such as a `phone` that was read as a number."""
+    masked = masker.scope().mask_cell(column, "x")
+    is_count = column.endswith("s")
+    return masked == "<DROPPED>" or (masked != "x" and not is_count and not _holds_ids(column))
 
 
 def mask_texts(texts: Sequence[str], labels: Iterable[Label] = ()) -> list[str]:
