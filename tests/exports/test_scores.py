@@ -60,7 +60,7 @@ def labelled(export, name="labelled.csv", delimiter=",", edit=None, **columns):
     return name
 
 
-LABELS = "pass PASS yes fail 0 no fail 👍 TRUE 1 pass false"
+LABELS = "pass ＰＡＳＳ Yes. fail 0 no fail 👍🏽 TRUE 1 pass false"
 
 
 def estimates(scores):

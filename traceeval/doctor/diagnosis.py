@@ -10,7 +10,7 @@ import pandas as pd
 
 from traceeval.common.documents import read_yaml
 from traceeval.common.wording import counted, listed
-from traceeval.display.results import Result, markdown_text
+from traceeval.display.results import Result, html_text, markdown_text
 from traceeval.doctor import labels
 from traceeval.doctor.checks import check_roots
 from traceeval.doctor.findings import ALL_SCENARIOS, Finding, Scenarios, Stake
@@ -111,7 +111,7 @@ class Diagnosis(Result):
             f"<h4>{html.escape(section.title)}</h4>{section.to_html(ROWS_PER_FINDING)}"
             for section in self._sections()
         ]
-        parts += [f"<p>{html.escape(note)}</p>" for note in self.safe_notes()]
+        parts += [f"<p>{html_text(note)}</p>" for note in self.safe_notes()]
         if self.suggested_labels:
             parts.append(f"<p>{self._invitation}</p><pre>{html.escape(self._lines)}</pre>")
         return "".join(parts)

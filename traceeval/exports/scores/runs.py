@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -157,8 +158,9 @@ def _by_row_number(row: Row, ids: list[str]) -> str:
 
 
 def _word(cell: Any) -> str:
-    """Without the marks that keyboards add to an emoji."""
-    return re.sub("[\ufe0f\u200b\U0001f3fb-\U0001f3ff]", "", str(cell)).strip().casefold()
+    """In plain letters, without a full stop or the marks that keyboards add to an emoji."""
+    text = unicodedata.normalize("NFKC", str(cell))
+    return re.sub("[\ufe0f\u200b\U0001f3fb-\U0001f3ff]", "", text).strip().removesuffix(".").casefold()
 
 
 def _is_blank(cell: Any) -> bool:
@@ -170,7 +172,7 @@ def _value(cell: Any) -> float | None:
     text = _word(cell)
     if text in UNLABELLED or text in WORDS:
         return WORDS.get(text, math.nan)
-    match = _NUMBER.fullmatch(re.sub(r"\s", " ", text).replace("−", "-"))
+    match = _NUMBER.fullmatch(text.replace("−", "-"))
     if not match or _TWO_WAYS.fullmatch(match[1]):
         return None
     number = float(match[1].replace(",", ".")) / (100 if match[2] else 1)
