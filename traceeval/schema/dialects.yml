@@ -80,7 +80,7 @@ dialects:
   # A call's counts are on the span of its stream's last event, which does not time the call. The turn has the model.
   codex:
     kind:
-      - $=workflow if codex.usage.total_tokens
+      - $=codex.response if codex.usage.total_tokens
       - $=workflow if codex.turn.token_usage.input_tokens
       - $=tool if aborted if tool_name
     input_tokens: [codex.turn.token_usage.input_tokens]
@@ -483,12 +483,13 @@ kinds:
   workflow:
     [workflow, agent, chain, task, prompt, parser, invoke_agent, create_agent, invoke_workflow, execute_event_loop_cycle,
      ai.generatetext, ai.streamtext, ai.generateobject, ai.streamobject, ai.embed, ai.embedmany, ai.rerank,
-     flow, claude_code.interaction]
+     flow, claude_code.interaction, codex.response]
 
 # Values of a `kind` key that say more than the kind does.
 roles:
   rerank: [rerank, reranker, ai.rerank.dorerank]
   guardrail: [guardrail, guardrail_check, moderation]
+  part_of_turn: [codex.response]
 
 # Spans that may be the root when their parent was not collected: an application's top span, or a whole run of an
 # agent or workflow. All of a rule's patterns must match the lower-cased value; one that begins with ! must not.
