@@ -147,8 +147,8 @@ DIALECTS = {
 def test_messages_of_every_dialect(dialect):
     attributes, events = DIALECTS[dialect]
     content = read(span("call", "root", attributes, "model", events=events))
-    assert said(content.input) == [("user", "Hi")]
-    assert content.output == "Hello" or said(content.output, "assistant") == [("assistant", "Hello")]
+    assert (content.input, content.output) == ("Hi", "Hello")
+    assert [(message["role"], message["content"]) for message in content.input_messages] == [("user", "Hi")]
     assert (content.input_from, content.output_from) == ("first_model_call", "last_model_call")
 
 
@@ -158,9 +158,9 @@ def test_a_numbered_list_keeps_its_order_past_ten():
         for n in range(12)
         for key, value in (("role", "user"), ("content", f"m{n}"))
     }
-    assert [text for _, text in said(read(span("a", "root", attributes, "model")).input)] == [
-        f"m{n}" for n in range(12)
-    ]
+    content = read(span("a", "root", attributes, "model"))
+    assert [message["content"] for message in content.input_messages] == [f"m{n}" for n in range(12)]
+    assert content.input == "m11"
 
 
 @pytest.mark.parametrize(
@@ -234,13 +234,13 @@ def test_documents_of_every_dialect_are_kept_once(attributes, events):
     ]
 
 
-def test_the_input_is_the_roots_then_the_first_chat_calls():
+def test_the_input_is_the_roots_then_the_last_chat_calls():
     calls = [
         span("e", "root", {"input.value": "embedded"}, "embedding"),
         span("b", "root", {"input.value": "second"}, "model", at=90),
         span("a", "root", {"input.value": "first"}, "model", at=50),
     ]
-    assert read(*calls).input == "first"
+    assert read(*calls).input == "second"
     assert read(calls[0]).input == "embedded"
     own = trace_content([*calls, span("root", "", {"input.value": "own"})], "root", MAPPING)
     assert (own.input, own.input_from) == ("own", "root")

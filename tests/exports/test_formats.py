@@ -65,7 +65,9 @@ def test_csv_opens_in_excel_and_runs_nothing(whole):
     assert rows[hex_id("line_ends")]["input"] == HOSTILE["line_ends"]
     assert rows[hex_id("formula")]["input"] == "'=SUM(1,2)"
     assert rows[hex_id("inner_formula")]["input"] == "one;'=SUM(1,2)\n'@SUM(1,2)\n- a plain bullet"
-    assert rows[hex_id("chat")]["input"] == "system: Be brief.\n\nuser: I am <EMAIL_1>"
+    assert rows[hex_id("chat")]["input"] == "I am <EMAIL_1>"
+    assert (rows[hex_id("chat")]["instructions"], rows[hex_id("chat")]["conversation"]) == ("Be brief.", "")
+    assert rows[hex_id("personal")]["customer_name"] == "<PERSON_1>"
     assert rows[hex_id("no_input")]["payload_reason"] == "missing_input"
     long = rows[hex_id("long")]["input"]
     assert len(long) == 32_767 and "cut here" in long

@@ -4,20 +4,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import ibis.expr.types as ir
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from traceeval.clickhouse import functions as ch
+from traceeval.clickhouse.embedded import local
 from traceeval.clickhouse.limits import within_limits
+from traceeval.clickhouse.steps import Steps
 from traceeval.common.window import MILLISECOND_NS
-from traceeval.content.reading import ContentReader
+from traceeval.content.fields import FieldReader
 from traceeval.schema.columns import LATENCY
-from traceeval.schema.spans import COPY_ORDER, SUMMARY_KEY, Span
+from traceeval.schema.spans import COPY_ORDER, SUMMARY_KEY, KeysInUse, Span
 from traceeval.snapshots.data import SnapshotData, of_traces
 from traceeval.sources.base import Delivered, Layout, SpanLayout, valid_text
 from traceeval.sources.batches import Batch, Scan
 from traceeval.sources.log_events import carried_events
 
+BYTES_PER_READ = 32 * 2**20
 _OF_ROOT = ("trace_id", "trace_key", "trace_start_ns", "root_span_id", "root_name", "outcome", LATENCY)
 _OF_SPAN = ("span_id", "parent_span_id", "name", "kind", "start_ns", "duration_ns", "failed", "call_like")
 
@@ -42,13 +46,21 @@ def traces_with_content(snapshot: SnapshotData, trace_ids: Sequence[str]) -> Ite
 
 
 def _fetched(snapshot: SnapshotData, layout: Layout, roots: list[dict[str, Any]]) -> Iterator[TraceSpans]:
-    by_id, reader = {root["trace_id"]: root for root in roots}, ContentReader(layout.mapping)
+    by_id, reader = {root["trace_id"]: root for root in roots}, FieldReader(layout.mapping)
     counted = _counted_spans(snapshot, roots)
     extent = pc.min_max(counted["start_ns"]).as_py()
     scan = Scan(extent["min"], extent["max"] + 1) if len(counted) else Scan()
     spans_of = grouped_rows(counted, "trace_key")
 
-    for traces in within_limits(layout.content, [Batch(Scan(), scan, tuple(by_id))], Batch.halves):
+    batches = [Batch(Scan(), scan, tuple(by_id))]
+    if isinstance(layout, SpanLayout) and layout.ids_per_read and roots[1:]:
+        starts = {
+            trace_id: [row["start_ns"] for row in spans_of(root["trace_key"])]
+            for trace_id, root in by_id.items()
+        }
+        batches = list(_by_size(layout, batches[0], starts))
+
+    for traces in within_limits(layout.content, batches, Batch.halves):
         for delivered in traces:
             root = by_id[delivered.trace_id]
             if isinstance(layout, SpanLayout):
@@ -60,6 +72,34 @@ def _fetched(snapshot: SnapshotData, layout: Layout, roots: list[dict[str, Any]]
                 if top:
                     top.attributes = delivered.root_attributes | top.attributes
                 yield TraceSpans(delivered.trace_id, spans, top)
+
+
+def _by_size(layout: SpanLayout, whole: Batch, starts: dict[str, list[int]]) -> Iterator[Batch]:
+    """Batches of about BYTES_PER_READ of text, as a table's answer is held in memory whole."""
+    steps = Steps(local())
+
+    def measure(batch: Batch) -> list[dict[str, Any]]:
+        with steps.batch(**batch.parameters):
+            return steps.rows(_sizes, layout.spans(steps, KeysInUse(), batch.trace_ids, sizes=True))
+
+    sizes = {
+        row["trace_id"]: row["size"] for rows in within_limits(measure, [whole], Batch.halves) for row in rows
+    }
+    groups: list[list[str]] = [[]]
+    held = 0
+    for trace_id in starts:
+        if groups[-1] and held + sizes.get(trace_id, 0) > BYTES_PER_READ:
+            groups.append([])
+            held = 0
+        groups[-1].append(trace_id)
+        held += sizes.get(trace_id, 0)
+    for ids in groups:
+        times = [start for trace_id in ids for start in starts[trace_id]]
+        yield Batch(Scan(), Scan(min(times), max(times) + 1) if times else whole.scan, tuple(ids))
+
+
+def _sizes(spans: ir.Table) -> ir.Table:
+    return spans.group_by("trace_id").aggregate(size=spans.text_bytes.sum())
 
 
 def grouped_rows(rows: pa.Table, key: str) -> Callable[[Any], list[dict[str, Any]]]:
@@ -82,7 +122,7 @@ def _counted_spans(snapshot: SnapshotData, roots: list[dict[str, Any]]) -> pa.Ta
 
 
 def _counted_copies(
-    rows: Iterable[dict[str, Any]], delivered: Delivered, reader: ContentReader
+    rows: Iterable[dict[str, Any]], delivered: Delivered, reader: FieldReader
 ) -> Iterator[Span]:
     """For each of the snapshot's spans, the copy that it counted."""
     copies: dict[object, list[Span]] = {}
@@ -98,7 +138,7 @@ def _counted_copies(
             yield replace(span, parent_id=row["parent_span_id"], events=events, **facts)
 
 
-def _unlikeness(copy: Span, row: dict[str, Any], reader: ContentReader) -> tuple[Any, ...]:
+def _unlikeness(copy: Span, row: dict[str, Any], reader: FieldReader) -> tuple[Any, ...]:
     """Among copies that the snapshot's row does not tell apart, the order is the same for any source."""
     seen = (copy.start_ns, copy.duration_ns, copy.status == "error", copy.parent_id, copy.name)
     counted = tuple(row[name] for name in ("start_ns", "duration_ns", "failed", "parent_span_id", "name"))

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
@@ -20,7 +20,14 @@ _RESULTS = {"toolcallresponse", "toolresult", "functionresponse", "functioncallo
 _THOUGHTS = {"reasoning", "thinking", "redactedthinking", "reasoningcontent"}
 _TEXTS = {"text", "inputtext", "outputtext"}
 _TEXT_MEMBERS = {"type", "text", "content", "annotations", "citations", "cache_control", "providerOptions"}
+_TOOL_NAME = ("name", "toolName", "tool.name")
 _CALL_ID = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
+
+
+class ToolResult(NamedTuple):
+    call_id: str | None
+    tool: str | None
+    text: str
 
 
 @dataclass
@@ -28,15 +35,37 @@ class Message:
     role: str
     texts: list[str] = field(default_factory=list)
     calls: list[dict[str, str | None]] = field(default_factory=list)
-    results: list[tuple[str | None, str]] = field(default_factory=list)
-    """Each tool result, after the id of its call."""
+    results: list[ToolResult] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.texts)
 
     @property
     def content(self) -> str:
+        """All that it holds, as one text."""
         calls = [f"[calls {call['tool']}] {call['arguments'] or ''}".rstrip() for call in self.calls]
-        text = "\n".join([*self.texts, *calls, *(result for _, result in self.results)])
-        # JSON can spell half of a surrogate pair, which no file can hold.
-        return text.encode(errors="replace").decode()
+        return "\n".join([*self.texts, *calls, *(result.text for result in self.results)])
+
+
+def as_turns(messages: list[Message]) -> list[dict[str, Any]]:
+    """As a record holds them: each tool result is a message of its own, which names its tool."""
+    tools = {call["call_id"]: call["tool"] for each in messages for call in each.calls if call["call_id"]}
+    plain = dict.fromkeys(("role", "content", "tool_calls", "tool_call_id", "name"))
+    turns: list[dict[str, Any]] = []
+    for message in messages:
+        calls = [
+            {"id": call["call_id"], "name": call["tool"], "arguments": call["arguments"]}
+            for call in message.calls
+        ]
+        results = [
+            plain | {"role": "tool", "content": text, "tool_call_id": id, "name": tool or tools.get(id or "")}
+            for id, tool, text in message.results
+        ]
+        role = "assistant" if calls else message.role
+        said = [plain | {"role": role, "content": message.text, "tool_calls": calls or None}]
+        turns += said + results if calls else results + said if message.texts or not results else results
+    return turns
 
 
 def parsed(text: str | None) -> Any:
@@ -75,9 +104,10 @@ def plain_text(text: str) -> str:
 
 def _messages(value: Any) -> list[Message]:
     if isinstance(value, list):
+        if len(value) == 2 and value[0] in ("user", "human", "system", "ai") and isinstance(value[1], str):
+            return [Message(ROLES[value[0]], [value[1]])]  # LangChain's pair of role and text
         found = [_messages(parsed(item) if isinstance(item, str) else item) for item in value]
-        # Responses API items that are thoughts carry no message, and do not spoil the list.
-        told = all(each or _kind(item)[0] in _THOUGHTS for each, item in zip(found, value, strict=True))
+        told = all(each or _is_aside(item) for each, item in zip(found, value, strict=True))
         return [message for each in found for message in each] if told else []
     if not isinstance(value, dict):
         return []
@@ -92,6 +122,12 @@ def _messages(value: Any) -> list[Message]:
     return _in_envelope(value)
 
 
+def _is_aside(item: Any) -> bool:
+    """Responses API items such as thoughts and `web_search_call` are no messages, but spoil no list."""
+    kind = _kind(item)[0]
+    return kind in _THOUGHTS or kind.endswith("call")
+
+
 def _is_message(value: dict[str, Any]) -> bool:
     bodies = value.keys() & {"content", "contents", "parts", "tool_calls", "finish_reason"}
     role = str(value.get("role") or value.get("type")).lower()
@@ -100,8 +136,9 @@ def _is_message(value: dict[str, Any]) -> bool:
 
 def _in_envelope(value: dict[str, Any]) -> list[Message]:
     found = next((found for name in (*_HOLDERS, "content") if (found := _messages(value.get(name)))), [])
-    if not found and value.keys() <= {"prompt", "system"} and isinstance(value.get("prompt"), str):
-        found = [Message("user", [value["prompt"]])]
+    prompt = first_of(value, ("prompt", "input", "contents") if "model" in value else ("prompt",))
+    if not found and isinstance(prompt, str) and ("model" in value or value.keys() <= {"prompt", "system"}):
+        found = [Message("user", [prompt])]
     config = value.get("config")
     system = first_of(value | (config if isinstance(config, dict) else {}), _SYSTEM)
     if found and system:
@@ -112,17 +149,17 @@ def _in_envelope(value: dict[str, Any]) -> list[Message]:
 
 def _message(value: dict[str, Any]) -> Message:
     message = Message(ROLES.get(str(value.get("role") or value.get("type")).lower(), "user"))
-    content = first_of(value, ("parts", "contents", "content"))
+    content = first_of(value, ("parts", "contents", "content", "refusal"))
     if isinstance(content, str) and _are_parts(inner := parsed(content)):
         content = inner
     for part in content if isinstance(content, list) else [content]:
         _add_part(message, part)
-    calls = value.get("tool_calls")
-    message.calls += (
-        [_call(call) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
-    )
+    listed = value.get("tool_calls") or [value.get("function_call")]
+    # LangChain lists the calls that the content holds too.
+    if isinstance(listed, list) and not message.calls:
+        message.calls = [_call(call) for call in listed if isinstance(call, dict)]
     if message.role == "tool" and not message.results:
-        message.results, message.texts = [(as_text(first_of(value, _CALL_ID)), "\n".join(message.texts))], []
+        message.results, message.texts = [_result(value, message.text)], []
     if message.results and not message.texts:
         message.role = "tool"
     return message
@@ -146,7 +183,7 @@ def _kind(part: Any) -> tuple[str, dict[str, Any]]:
         return "thinking", part
     if isinstance(part.get("type"), str):
         return _folded(part["type"]), part
-    if "toolName" in part:
+    if "toolName" in part or "tool.name" in part:
         return "toolcall", part
     for name, inner in part.items():
         if isinstance(inner, dict) and _folded(name) in _CALLS | _RESULTS | _THOUGHTS:
@@ -164,19 +201,29 @@ def _add_part(message: Message, part: Any) -> None:
     if kind in _CALLS:
         message.calls.append(_call(members))
     elif kind in _RESULTS:
-        result = as_text(first_of(members, ("result", "response", "output", "content")))
-        message.results.append((as_text(first_of(members, _CALL_ID)), result or ""))
+        message.results.append(
+            _result(members, first_of(members, ("result", "response", "output", "content")))
+        )
     elif kind not in _THOUGHTS and (
         text := as_text(first_of(members, ("text", "content")) if kind in _TEXTS else part)
     ):
         message.texts.append(text)
 
 
+def _result(members: dict[str, Any], value: Any) -> ToolResult:
+    if isinstance(value, dict) and value.keys() == {"type", "value"}:  # the AI SDK's wrapper
+        value = value["value"]
+    if isinstance(value, list) and _are_parts(value) and all(_kind(part)[0] in _TEXTS for part in value):
+        value = _message({"content": value}).text
+    call_id, tool = (as_text(first_of(members, names)) for names in (_CALL_ID, _TOOL_NAME))
+    return ToolResult(call_id, tool, as_text(value) or "")
+
+
 def _call(members: dict[str, Any]) -> dict[str, str | None]:
     if isinstance(members.get("function"), dict):
         members = members | members["function"]
     return {
-        "tool": as_text(first_of(members, ("name", "toolName"))),
+        "tool": as_text(first_of(members, _TOOL_NAME)),
         "call_id": as_text(first_of(members, _CALL_ID)),
-        "arguments": as_text(first_of(members, ("arguments", "args", "input"))),
+        "arguments": as_text(first_of(members, ("arguments", "args", "input", "tool.args"))),
     }

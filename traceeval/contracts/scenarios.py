@@ -8,7 +8,10 @@ from traceeval.common.documents import Document
 from traceeval.schema.columns import ROOTS
 
 _JSON_FIELDS = ("input", "output")
-_FIELDS = (*_JSON_FIELDS, "instructions", "tool_calls", "retrieved_context", "error_message")
+_FIELDS = (
+    *_JSON_FIELDS, "input_messages", "instructions", "tool_calls", "tool_definitions", "retrieved_context",
+    "error_message",
+)  # fmt: skip
 
 Names = Annotated[
     list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
@@ -26,6 +29,8 @@ class ScenarioSpec(Document):
     keep_tool_calls: bool | list[str] = True
     """All tool calls, none, or those of the named tools."""
     keep_retrieved_context: bool = True
+    span: str | None = Field(default=None, min_length=1)
+    """The name of the span whose input and output the records hold, in place of the whole request's."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:

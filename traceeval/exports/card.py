@@ -32,16 +32,19 @@ def card(contract: Contract, manifest: dict[str, Any], labels: Labels) -> str:
         markdown_text(contract.description or ""),
         f"{manifest['record_count']:,} records of {manifest['trace_count']:,} traces that met "
         f"`contract.yml`, from {contract.window} (UTC, the end left out). One record is one user request. "
-        "Its `output` is what the application said, which may be wrong.",
+        "Its `input` is what the user asked in this turn, and its `output` what the application said, which "
+        "may be wrong. `input_messages` has the conversation that the model saw.",
+        *map(markdown_text, manifest.get("accepted_difference", [])),
         "## What counts as right",
         *(
-            _scenario(labels.mask("scenario", scenario), spec)
+            _scenario(labels.mask("scenario", scenario), spec, labels)
             for scenario, spec in sorted(contract.scenarios.items())
         ),
         "" if contract.scenarios else "The contract has no `scenarios`, so ask its owner before you label.",
         "## Masking",
         "A placeholder such as `<EMAIL_1>` stands for one value throughout a record, and is not a fault of "
-        f"the answer. The policy {markdown_text(contract.payload_policy_version)} masked {masked}. Masking "
+        "the answer. One of a user or session id means the same in every record. "
+        f"The policy {markdown_text(contract.payload_policy_version)} masked {masked}. Masking "
         "can miss things, so treat the records as confidential.",
         "## Incomplete records",
         Result("", pd.DataFrame(reasons, columns=["payload_reason", "records", "meaning"])).to_markdown()
@@ -58,9 +61,10 @@ def card(contract: Contract, manifest: dict[str, Any], labels: Labels) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _scenario(name: str, spec: ScenarioSpec) -> str:
+def _scenario(name: str, spec: ScenarioSpec, labels: Labels) -> str:
     tools = spec.keep_tool_calls
     facts = {
+        "Records are of the step": spec.span and labels.mask("span_name", spec.span),
         "Expected result": spec.expected_result,
         "How to evaluate": spec.evaluation,
         "Expected failures": "; ".join(spec.expected_failures),

@@ -5,32 +5,24 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
 from traceeval.common.progress import progress
-from traceeval.content.fetching import grouped_rows, traces_with_content
+from traceeval.content.fetching import TraceSpans, grouped_rows, traces_with_content
 from traceeval.content.reading import ContentReader
 from traceeval.contracts.model import Contract
 from traceeval.contracts.scenarios import ScenarioSpec
-from traceeval.exports.labels import Labels
-from traceeval.exports.records import (
-    CALL,
-    COMPLETE,
-    INCOMPLETE,
-    Masked,
-    mask_content,
-    masked_labels,
-    payload,
-    withheld,
-)
-from traceeval.masking import Masker
+from traceeval.exports.labels import Labels, SharedIds
+from traceeval.exports.payloads import Payload, label_values, masked_payload, texts_of
+from traceeval.exports.records import CALL, COMPLETE, INCOMPLETE, withheld
+from traceeval.masking import Masker, user_values
+from traceeval.schema.columns import LABELS
 from traceeval.snapshots.data import SnapshotData, of_traces, public_calls, rows_by_id
 
-_FACTS = ("scenario", "span_count", "deleted_user_data", "eval_eligible")
+_FACTS = ("scenario", "span_count", "deleted_user_data", "eval_eligible", *LABELS)
 _NO_SPEC = ScenarioSpec()
-_ABSENT, _FAILED = -1, -2
 
 
 class Fetch:
@@ -45,25 +37,33 @@ class Fetch:
         self.labels = labels
         self.rows = registry.filter(registry["sampled"]).drop_columns("sampled").combine_chunks()
         self.trace_ids = self.rows["trace_id"].to_pylist()
-        self.facts = rows_by_id(snapshot.rows, self.trace_ids, *_FACTS, *snapshot.labels)
+        self.facts = rows_by_id(snapshot.rows, self.trace_ids, *dict.fromkeys([*_FACTS, *snapshot.labels]))
+        self._reader = ContentReader(snapshot.source.settings.mapping())
+        self._ids = SharedIds(registry)
+        for row, facts in zip(_each(self.rows), _each(self.facts), strict=True):
+            self._ids.learn(label_values(row, facts))
         self.masked: Counter[str] = Counter()
         """What was masked, by kind."""
 
     def records(self, scratch: Path) -> Iterator[dict[str, Any]]:
         """In the registry's order. Content arrives in another, so it waits, masked, in a nameless file."""
         with tempfile.TemporaryFile(dir=scratch) as spool:
-            offsets = self._spool(spool)
+            spooled = {}
+            for place, payload in self.payloads():
+                self.masked.update(payload.counts)
+                spooled[place] = spool.tell(), payload.ids
+                spool.write(f"{json.dumps(payload.fields, ensure_ascii=False)}\n".encode(errors="replace"))
             calls = self._calls()
-            for offset, row, facts in zip(offsets, _each(self.rows), _each(self.facts), strict=True):
+            for place, (row, facts) in enumerate(zip(_each(self.rows), _each(self.facts), strict=True)):
                 spec = self._spec(row, facts)
-                if offset == _ABSENT:
-                    content = withheld(_barred(facts) or _absence(row, facts))
-                elif offset == _FAILED:
-                    content = withheld("masking_failed")
+                if place not in spooled:
+                    content = withheld(_barred(row) or _barred(facts) or _absence(row, facts))
                 else:
+                    offset, ids = spooled[place]
                     spool.seek(offset)
-                    content = payload(Masked(**json.loads(spool.readline())), row, spec)
-                    lost_input = row["root_input_available"] and content["payload_reason"] == "missing_input"
+                    content = json.loads(self._ids.renumbered(spool.readline().decode(), ids))
+                    reason = content["payload_reason"]
+                    lost_input = row["root_input_available"] and reason == "missing_input" and not spec.span
                     if lost_input or (facts["span_count"] or 0) < (row["span_count"] or 0):
                         content["payload_reason"] = "expired"
                 yield (
@@ -92,32 +92,47 @@ class Fetch:
             "cost_span_id": None if call["cost_usd"] is None else call["cost_span_id"] or span_id,
         }
 
-    def _spool(self, spool: IO[bytes]) -> list[int]:
-        """Where each trace's masked content starts."""
-        offsets = [_ABSENT] * len(self.rows)
-        needs = {}
-        texts = self.rows.select([each.name for each in self.rows.schema if each.type == pa.string()])
-        for place, (row, facts) in enumerate(zip(_each(texts), _each(self.facts), strict=True)):
-            if facts["trace_id"] is not None and not _barred(facts):
-                needs[row["trace_id"]] = place, self._spec(row, facts), masked_labels(row, facts)
-        reader = ContentReader(self.snapshot.source.settings.mapping())
+    def payloads(self) -> Iterator[tuple[int, Payload]]:
+        """Each trace that has content, after its place among the rows, in any order."""
+        places = {
+            row["trace_id"]: place
+            for place, (row, facts) in enumerate(zip(_each(self.rows), _each(self.facts), strict=True))
+            if facts["trace_id"] is not None and not (_barred(row) or _barred(facts))
+        }
         for trace in progress(
-            traces_with_content(self.snapshot, list(needs)), "Masking", "trace", len(needs)
+            traces_with_content(self.snapshot, list(places)), "Masking", "trace", len(places)
         ):
-            place, spec, labels = needs[trace.trace_id]
-            masked = mask_content(reader.read(trace.spans, trace.root), spec, self.masker, labels)
-            offsets[place] = spool.tell() if masked else _FAILED
-            if masked:
-                self.masked.update(masked.counts)
-                spool.write(f"{json.dumps(vars(masked), ensure_ascii=False)}\n".encode(errors="replace"))
-        return offsets
+            place = places[trace.trace_id]
+            row, facts = (rows.slice(place, 1).to_pylist()[0] for rows in (self.rows, self.facts))
+            yield place, self._payload(trace, row, facts)
+
+    def _payload(self, trace: TraceSpans, row: dict[str, Any], facts: dict[str, Any]) -> Payload:
+        spec, reader = self._spec(row, facts), self._reader
+        content = (
+            reader.read_span(trace.spans, spec.span) if spec.span else reader.read(trace.spans, trace.root)
+        )
+        if content is None:
+            return Payload(withheld("missing_span"))
+        try:
+            # Sorted, as the sources give spans and attributes in any order.
+            attributes = sorted({pair for span in trace.spans for pair in span.attributes.items()})
+            known = [
+                *label_values(row, facts),
+                *(value for key, text in attributes for value in user_values({key: text})),
+                *self._ids.mentioned(text for _, text in texts_of(content)),
+            ]
+            return masked_payload(content, row, spec, self.masker, known)
+        except (
+            Exception
+        ):  # Whatever the cause: its traceback would stop the export and could quote the content.
+            return Payload(withheld("masking_failed"))
 
     def _spec(self, row: dict[str, Any], facts: dict[str, Any]) -> ScenarioSpec:
         return self.contract.scenarios.get(facts["scenario"] or row["scenario"], _NO_SPEC)
 
 
 def _barred(facts: dict[str, Any]) -> str | None:
-    """Only a refill meets these, as a selection leaves them out."""
+    """A selection leaves these out, so the flag came later."""
     if facts["deleted_user_data"]:
         return "deleted_user_data"
     return "not_eval_eligible" if facts["eval_eligible"] is False else None

@@ -46,6 +46,10 @@ class Masker:
             **{library: version(library) for library in LIBRARIES},
         }
 
+    def drops(self, field: str) -> bool:
+        """Whether the policy's `drop_fields` names this field."""
+        return self._rules.label(field) == DROPPED
+
     def scope(self, known: Iterable[KnownValue] = ()) -> "Scope":
         """Take one for each trace or table: within it, one value or person keeps one placeholder.
 
@@ -124,6 +128,14 @@ class Scope:
             uses = self._cell_uses[column, masked]
             self._cells[column, value] = masked if uses == 1 else f"{masked} ({uses})"
         return self._cells[column, value]
+
+    def ids(self) -> dict[str, tuple[str, str]]:
+        """The kind and value behind each placeholder of a user or session id. This is personal data."""
+        return {
+            placeholder: (kind, str(value))
+            for (kind, value), placeholder in self._placeholders.items()
+            if kind in ("USER_ID", "SESSION_ID")
+        }
 
     def find(self, text: str) -> list[Finding]:
         """Where `mask` would replace."""
