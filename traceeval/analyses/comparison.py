@@ -1,7 +1,6 @@
 """Two windows, releases or routes, compared within each group."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,13 +18,12 @@ from traceeval.analyses.quantiles import (
     level_name,
     parse_levels,
 )
+from traceeval.analyses.sides import Sides, sides_of
 from traceeval.analyses.tables import Answer, interval_text, percent, ratio
 from traceeval.charts import views
 from traceeval.charts.theme import BLUE, GREY, INK, MUTED, RED
 from traceeval.charts.views import MAX_GROUPS, Groups, layer, number, word
-from traceeval.common.wording import listed
-from traceeval.display.results import UNKNOWN, Result, format_cell, keys_of, mask_texts
-from traceeval.errors import TraceevalError
+from traceeval.display.results import UNKNOWN, Result, keys_of
 
 LEVELS = ("p50", "p95", "p99")
 SIDES = ("baseline", "candidate")
@@ -46,7 +44,10 @@ SHAPES = ["triangle-right", "triangle-left", "circle", "diamond"]
 
 
 class Comparison(Answer):
-    """One row per group, metric and quantile. `mix` has each group's share of the traffic on both sides."""
+    """One row per group, metric and quantile. `mix` has each group's share of the traffic on both sides.
+
+    `sides` are the traces of the baseline and of the candidate, and `on` is the column that parts them.
+    """
 
     def __init__(
         self,
@@ -58,40 +59,37 @@ class Comparison(Answer):
         levels: Levels,
     ) -> None:
         """Two populations, or one with the column `on` whose `values` name the sides."""
-        by = [name for name in as_list(by) if name != on]
         self.metrics = as_list([ALIASES.get(name, name) for name in as_list(metrics)])
         self.levels = parse_levels(levels)
+        chosen = (
+            Sides(populations[0], populations[1])
+            if len(populations) == 2
+            else sides_of(populations[0], on, values)
+        )
+        self.on, self.sides = chosen.on, (chosen.baseline, chosen.candidate)
+        by = [name for name in as_list(by) if name != self.on]
         found = [
-            each.distributions([*by, *as_list(on)], self.metrics, self.levels, {"weight": each.total_weight})
-            for each in populations
+            side.distributions(by, self.metrics, self.levels, {"weight": side.total_weight})
+            for side in self.sides
         ]
-        if on:
-            names = _two_values(
-                on, {_text(group.keys[on]) for group in found[0] if group.keys[on] is not None}, values
-            )
-            found = [
-                [g for g in found[0] if g.keys[on] is not None and _text(g.keys[on]) == name]
-                for name in names
-            ]
-            names = [f"{on} {names[0]}", names[1]]
-        else:
-            names = [str(each.snapshot.window) for each in populations]
-        sides = [{tuple(group.keys[name] for name in by): group for group in groups} for groups in found]
-        keys = sorted({*sides[0], *sides[1]}, key=lambda key: [(part is None, part) for part in key])
+        sides = [{tuple(group.keys.values()): group for group in groups} for groups in found]
+        keys = sorted(
+            {*sides[0], *sides[1]}, key=lambda key: populations[0].place(dict(zip(by, key, strict=True)))
+        )
 
         self.mix = _mix(populations[0], by, keys, sides)
         self.caveats = _mix_notes(self.mix, self.metrics, keys, sides)
-        for population, groups in zip([populations[0], populations[-1]], found, strict=True):
-            self.caveats += population.notes(groups)
+        self.caveats += chosen.notes
+        for name, population, groups in zip(SIDES, [populations[0], populations[-1]], found, strict=True):
+            label = f"Left out of the {name}:" if len(populations) == 2 else "Left out:"
+            self.caveats += [note.replace("Left out:", label) for note in population.notes(groups)]
         if len({each.snapshot.prices and each.snapshot.prices.sha256 for each in populations}) > 1:
             self.caveats.append("The two snapshots use different price tables, which alone can change cost.")
         self.caveats = list(dict.fromkeys(self.caveats))
         reading = "A change is higher or lower only if its whole 95% interval is."
         super().__init__("", populations[0], by, self._changes(by, keys, sides), [reading, *self.caveats])
-        self.title = (
-            f"Change from {names[0]} to {names[1]}" if on else f"Change from ({names[0]}) to ({names[1]})"
-        )
-        self.title += self.scope if on else f" by {', '.join(by)}" if by else ""
+        self.title = f"Change {chosen.text}{self.scope if len(populations) == 1 else self.grouping}"
+        self.labels = [*self.labels, *chosen.labels]
         self.mix.title = "Traffic mix" + self.title.removeprefix("Change")
 
     def _changes(self, by: list[str], keys: list[tuple[Any, ...]], sides: list[Side]) -> pd.DataFrame:
@@ -148,26 +146,6 @@ class Comparison(Answer):
 
     def chart(self) -> "charts.Chart":
         return _chart(self)
-
-
-def _text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _two_values(on: str, present: set[str], asked: Sequence[Any]) -> list[str]:
-    # In the order of versions: 2.9 comes before 2.10.
-    ordered = sorted(present, key=lambda text: re.sub(r"\d+", lambda digits: digits[0].zfill(20), text))
-    names = [None if value is None else _text(value) for value in asked]
-    others = [value for value in ordered if value not in names]
-    if len(ordered) == 2:
-        names = [others.pop(0) if name is None else name for name in names]
-    if names[0] == names[1] or not present.issuperset(names):
-        shown = listed([*map(format_cell, mask_texts(ordered[:10])), *ordered[10:]])
-        raise TraceevalError(
-            f"`baseline` and `candidate` must be two different values of {on}. "
-            f"These traces have {shown or 'none'}."
-        )
-    return [str(name) for name in names]
 
 
 def _verdict(old: Quantile, new: Quantile, groups: list[Group | None]) -> str:

@@ -24,9 +24,9 @@ MAX_NUMBER = Decimal(10) ** 18
 
 
 def column_types(labels: Iterable[str] = ()) -> dict[str, str]:
-    """The columns that a rule can test. Time belongs to `source_window`."""
+    """The columns that a rule can test. Time belongs to `source_window`. A label is text unless typed."""
     types = {name: dtype.lstrip("!") for name, dtype in ROOTS.items() if name != "started_at"}
-    return types | dict.fromkeys(labels, "string")
+    return types | (dict(labels) if isinstance(labels, Mapping) else dict.fromkeys(labels, "string"))
 
 
 def is_numeric(dtype: str) -> bool:
@@ -68,7 +68,8 @@ class Rule:
             if self.operator == "lt" and value.type().is_decimal():
                 passes &= rows[TOTAL].notnull()
         elif value.type().is_numeric() and not value.type().is_boolean():
-            passes = ch.any_of(value == _on_grid(n, value) for n in self.value if _on_grid(n, value) == n)
+            held = [n for n in self.value if value.type().is_floating() or _on_grid(n, value) == n]
+            passes = ch.any_of(value == _on_grid(n, value) for n in held)
         else:
             passes = ch.is_in(value, self.value)
         return passes.fill_null(False)
@@ -144,7 +145,8 @@ def unknown_column(name: str, known: Iterable[str]) -> str:
     if name == "started_at":
         return "bound the time under `source_window`, or use `day` as a stratum"
     return (
-        f"{no_such_column(name, known)} (a label of traceeval.yml needs `labels: [{name}]` in the contract)"
+        f"{no_such_column(name, known)} (in a contract, a label of traceeval.yml needs `labels: [{name}]`, "
+        "and a joined column needs `--columns`)"
     )
 
 
@@ -191,7 +193,7 @@ def _parse_rule(key: str, value: Any, types: dict[str, str]) -> Rule:
     if operator != "in":
         if not is_numeric(types[column]):
             raise ValueError(f"`{column}` is not a number, use `{name}_in`")
-        return Rule(column, operator, parse_number(value))
+        return Rule(column, operator, parse_number(value, signed=column not in ROOTS))
     values = value if isinstance(value, list | tuple | set) else [value]
     if not values:
         raise ValueError("an empty list selects nothing, name a value or remove the rule")
@@ -201,15 +203,16 @@ def _parse_rule(key: str, value: Any, types: dict[str, str]) -> Rule:
     return Rule(column, operator, tuple(sorted(parsed)))
 
 
-def parse_number(value: Any) -> Decimal:
+def parse_number(value: Any, signed: bool = False) -> Decimal:
+    """Only a team's own column, such as a vote, can be negative."""
     try:
         number = Decimal(str(value))
     except InvalidOperation:
         number = Decimal("NaN")
-    if not number.is_finite() or not 0 <= number < MAX_NUMBER or int(number.as_tuple().exponent) < -40:
-        raise ValueError(
-            f"{str(value)[:40]!r} is not a number of 0 or more; write it like 8000 or 0.02, with no unit"
-        )
+    fits = number.is_finite() and abs(number) < MAX_NUMBER and int(number.as_tuple().exponent) >= -40
+    if not fits or (number < 0 and not signed):
+        what = "a number" if signed else "a number of 0 or more"
+        raise ValueError(f"{str(value)[:40]!r} is not {what}; write it like 8000 or 0.02, with no unit")
     return Decimal(plain_decimal(number))
 
 
@@ -232,7 +235,7 @@ def _parse_value(value: Any, column: str, dtype: str) -> Any:
     if value is None or isinstance(value, Mapping | list | tuple | set | bytes):
         raise ValueError("it needs plain values, and NULL passes no rule")
     if is_numeric(dtype):
-        return parse_number(value)
+        return parse_number(value, signed=column not in ROOTS)
     if dtype == "boolean":
         flag = {"true": True, "yes": True, "false": False, "no": False}.get(str(value).lower())
         if flag is None:

@@ -7,6 +7,8 @@ import ibis.expr.types as ir
 import pandas as pd
 
 from traceeval.analyses.population import Population
+from traceeval.analyses.scope import assumptions
+from traceeval.common.wording import counted
 from traceeval.display.results import Result, mask_texts, write_rows
 
 MAIN_COLUMNS = [
@@ -18,19 +20,20 @@ BATCH_ROWS = 20_000
 
 
 def write_roots(population: Population, out: TextIO, notes: TextIO, form: str) -> None:
-    snapshot = population.snapshot
+    snapshot, rows = population.snapshot, population.rows
+    (found,) = snapshot.engine.rows(rows.aggregate(traces=rows.count()))
+    said = [*population.left_out_notes, *snapshot.notes, *assumptions(snapshot)]
+    said = said if found["traces"] else population.why_empty()
     if form == "table":
-        rows = population.rows
-        (counted,) = snapshot.engine.rows(rows.aggregate(traces=rows.count()))
         first = snapshot.engine.arrow(_in_order(rows.select(MAIN_COLUMNS)).limit(TABLE_ROWS))
         cut = []
-        if counted["traces"] > TABLE_ROWS:
+        if found["traces"] > TABLE_ROWS:
             cut.append(f"The first {TABLE_ROWS:,} are shown; --format jsonl or csv gives all.")
-        title = f"{counted['traces']:,} traces, {snapshot.window}"
-        Result(title, first.to_pandas(integer_object_nulls=True), cut + snapshot.notes).write(out)
+        title = f"{counted(found['traces'], 'trace')}{population.condition}, {snapshot.window}"
+        Result(title, first.to_pandas(integer_object_nulls=True), cut + said).write(out)
     else:
         write_rows(_batches(population), out, form)
-        notes.writelines(f"{note}\n" for note in mask_texts(snapshot.notes))
+        notes.writelines(f"{note}\n" for note in mask_texts(said))
 
 
 def _in_order(rows: ir.Table) -> ir.Table:

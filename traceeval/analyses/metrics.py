@@ -1,4 +1,4 @@
-"""What can be measured on the roots, and what they can be grouped by."""
+"""What can be measured on the roots."""
 
 import difflib
 from collections.abc import Collection, Iterable, Sequence
@@ -47,19 +47,13 @@ def is_partial(rows: ir.Table, cost_states: Collection[str] = KNOWN_PARTS) -> ir
 def metric(rows: ir.Table, name: str, cost_states: Collection[str] = KNOWN_PARTS) -> ir.NumericValue:
     if name == COST:
         return cost_usd(rows, cost_states)
-    name = ALIASES.get(name, name)
-    numeric = [column for column, dtype in rows.schema().items() if dtype.is_integer() or dtype.is_decimal()]
+    return number_column(rows, ALIASES.get(name, name))
+
+
+def number_column(rows: ir.Table, name: str) -> ir.NumericValue:
+    numeric = [
+        column for column, dtype in rows.schema().items() if dtype.is_numeric() and not dtype.is_boolean()
+    ]
     if name not in numeric or name in ("trace_key", "trace_start_ns"):
         raise TraceevalError(f"The metric {no_such_column(name, numeric)}")
-    return rows[name]
-
-
-def grouping(rows: ir.Table, name: str) -> ir.Value:
-    """A column to group by. `day` is the UTC day, and a list such as `models` groups as a whole."""
-    if name == "day":
-        return ch.to_text(ch.utc_day(rows.started_at))
-    if name not in rows.columns or name in DETAILS:
-        raise TraceevalError(f"The grouping {no_such_column(name, ['day', *rows.columns])}")
-    if rows[name].type().is_array():
-        return rows[name].join(" + ")
     return rows[name]

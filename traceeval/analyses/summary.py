@@ -2,6 +2,7 @@
 
 import ibis
 
+from traceeval.analyses.scope import assumptions
 from traceeval.common.wording import counted
 from traceeval.display.results import Result
 from traceeval.snapshots.data import SnapshotData
@@ -15,4 +16,8 @@ def summarise(snapshot: SnapshotData) -> Result:
         unknown_cost=rows.count(where=rows.cost_state == "unknown"),
     )
     table = snapshot.engine.arrow(counts.order_by(ibis.desc("traces"), "scenario")).to_pandas()
-    return Result(f"{counted(table.traces.sum(), 'trace')}, {snapshot.window}", table, snapshot.notes)
+    return Result(
+        f"{counted(table.traces.sum(), 'trace')}, {snapshot.window}",
+        table,
+        [*snapshot.notes, *assumptions(snapshot)],
+    )

@@ -19,9 +19,25 @@ class Answer(Result):
     ) -> None:
         self.population = population
         self.by = as_list(by)
-        self.scope = f"{' by ' if self.by else ''}{', '.join(self.by)}, {population.snapshot.window}"
-        notes = [*population.notes(), "No trace passes the filters."] if rows.empty else notes
+        self.grouping = (f" by {', '.join(self.by)}" if self.by else "") + population.condition
+        self.scope = f"{self.grouping}, {population.snapshot.window}"
+        self.labels = [
+            (rule.column, value)
+            for rule in population.rules
+            if rule.operator == "in"
+            for value in rule.value[:5]
+        ]
+        if rows.empty:
+            notes = population.why_empty()
+        else:
+            unset = (name for name in self.by if name in rows and rows[name].isna().all())
+            notes = [*(f"No {population.unit} here has a {name}." for name in unset), *notes]
         super().__init__(subject + self.scope, rows.reset_index(drop=True), notes)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The values, unmasked. Amounts are floats."""
+        figures = self.rows.columns[len(self.by) :]
+        return self.rows.astype({name: float for name in figures if name.endswith("_usd")})
 
     def readable(self) -> pd.DataFrame:
         shares = [name for name in self.rows.columns[len(self.by) :] if name.endswith("share")]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -18,7 +19,8 @@ from traceeval.analyses.tables import Answer, interval_text
 from traceeval.charts import views
 from traceeval.charts.theme import BLUE, PALETTE, RED, Spec
 from traceeval.charts.views import Groups, layer, number, word
-from traceeval.display.results import UNKNOWN
+from traceeval.display.results import MAX_SHOWN_ROWS, UNKNOWN
+from traceeval.display.units import in_units
 from traceeval.errors import TraceevalError
 
 LEVELS = ("p50", "p90", "p95", "p99")
@@ -53,11 +55,11 @@ class Tails(Answer):
         keys, counts, values = [], [], []
         for group in groups:
             for metric, found in group.metrics.items():
-                partial = group.extras.get("n_partial", 0) if metric == COST else 0
+                n_partial = group.extras.get("n_partial", 0) if metric == COST else 0
                 quantiles = found.quantiles.values()
                 ends = (end for quantile in quantiles for end in (quantile.low, quantile.high))
                 keys.append([*group.keys.values(), metric])
-                counts.append([found.n, partial, group.traces - found.n])
+                counts.append([found.n, n_partial, group.traces - found.n])
                 values.append([found.mean, *(quantile.value for quantile in quantiles), found.max, *ends])
         interval_names = [f"{name}_{end}" for name in names for end in ("low", "high")]
         blocks = [
@@ -65,16 +67,22 @@ class Tails(Answer):
             pd.DataFrame(counts, columns=["n", "n_partial", "n_unknown"], dtype="int64"),
             pd.DataFrame(values, columns=["mean", *names, "max", *interval_names], dtype="float64"),
         ]
-        super().__init__("Tails", population, by, pd.concat(blocks, axis=1), population.notes(groups))
+        subject = "Tails" if population.unit == "trace" else f"Tails of {population.unit}s"
+        super().__init__(subject, population, by, pd.concat(blocks, axis=1), population.notes(groups))
 
     def readable(self) -> pd.DataFrame:
         """Only the highest quantile's interval, in one cell."""
-        table = self.rows.loc[:, :"max"].copy()
+        rows = self.rows
+        if len(rows) > MAX_SHOWN_ROWS and not {"day", "hour"} & set(self.by):
+            # Only the first rows are shown, so those are of the largest groups.
+            rows = rows.loc[(rows.n + rows.n_unknown).sort_values(ascending=False, kind="stable").index]
+        table = rows.loc[:, :"max"].copy()
         if self.levels:
             top = level_name(self.levels[-1])
-            ends = self.rows[["n", f"{top}_low", f"{top}_high"]].itertuples(index=False)
+            ends = rows[["metric", "n", f"{top}_low", f"{top}_high"]].itertuples(index=False)
             table[f"{top} 95% interval"] = [
-                interval_text(low, high) if n else UNKNOWN for n, low, high in ends
+                interval_text(low, high, partial(in_units, metric=metric)) if n else UNKNOWN
+                for metric, n, low, high in ends
             ]
         return table
 
@@ -90,21 +98,22 @@ def _chart(tails: Tails, metric: str | None = None, threshold: Any = None) -> "c
     cuts = _thresholds(threshold, groups, metric)
     bins = groups.numbered(histogram(population, tails.by, metric, cuts.values()))
     kind = "distribution" if metric == COST else "tail"
-    title = f"{views.metric_name(metric)}: {kind}{tails.scope}"
+    name = views.metric_name(metric, population.unit)
+    title = f"{name}: {kind}{tails.scope}"
     notes = [*_left_out(tails, groups, bins, metric), *groups.notes, *tails.notes]
     if metric == COST and isinstance(threshold, Contract):
         counted = [state for state in KNOWN_PARTS if state in threshold.cost_states]
         if counted != [state for state in KNOWN_PARTS if state in population.cost_states]:
             notes.append(f"The contract counts {' and '.join(counted)} cost, unlike this chart.")
     if not (bins.least > 0).any():
-        return views.nothing(title, "No trace has a known value above zero.", notes)
+        return views.nothing(title, f"No {population.unit} has a known value above zero.", notes)
 
     curves = {g: with_shares(own) for g, own in bins.groupby("g")}
     marks = [_mark(g, cut, curves[g], metric) for g, cut in cuts.items() if g in curves and cut > 0]
     if metric == COST:
-        view = _distribution(curves, marks, metric)
+        view = _distribution(curves, marks, metric, population.unit)
     else:
-        view = _curves(curves, marks, metric)
+        view = _curves(curves, marks, metric, population.unit)
         notes[0] += " The band is the 95% interval of the share."
     return charts.themed(view, title, notes, groups.names)
 
@@ -124,13 +133,13 @@ def with_shares(bins: pd.DataFrame) -> dict[str, np.ndarray]:
     }
 
 
-def share_axis(lowest: float) -> Spec:
+def share_axis(lowest: float, unit: str = "trace") -> Spec:
     lowest = min(lowest, 0.1) / 1.3
     ticks = [share for share in (*SHARES, *(10.0**-power for power in range(4, 10))) if share >= lowest]
     known = "".join(f"datum.value == {share} ? '{label}' : " for share, label in SHARES.items())
     return number(
         "share",
-        "Traces at or above",
+        f"{unit.capitalize()}s at or above",
         stack=None,
         scale={"type": "log", "domain": [lowest, 1], "nice": False, "clamp": True},
         axis={"values": ticks, "labelExpr": f"{known}format(datum.value, '~%')", "labelOverlap": "greedy"},
@@ -175,7 +184,7 @@ def _left_out(tails: Tails, groups: Groups, bins: pd.DataFrame, metric: str) -> 
         "partly known count at their lower bound": groups.numbered(
             tails.rows[tails.rows.metric == metric]
         ).n_partial.sum(),
-        "at zero are off the log axis": bins.n[bins.least == 0].sum(),
+        "at zero are off the log axis": bins.n[bins.least <= 0].sum(),
     }
     return [
         "; ".join([f"n = {bins.n.sum():,}", *(f"{n:,.0f} {what}" for what, n in counts.items() if n)]) + "."
@@ -203,16 +212,16 @@ def _threshold_layers(x: Spec, at_top: bool) -> list[Spec]:
     ]
 
 
-def _curves(curves: dict[int, dict[str, np.ndarray]], marks: list[Spec], metric: str) -> Spec:
+def _curves(curves: dict[int, dict[str, np.ndarray]], marks: list[Spec], metric: str, unit: str) -> Spec:
     points = pd.concat([_points(g, curve, min(POINTS // len(curves), 150)) for g, curve in curves.items()])
-    x = views.log_scale("x", metric, [points.x.min(), points.x.max(), *(mark["cut"] for mark in marks)])
-    y = share_axis(points.share.min())
+    x = views.log_scale("x", metric, [points.x.min(), points.x.max(), *(mark["cut"] for mark in marks)], unit)
+    y = share_axis(points.share.min(), unit)
     together = 1 < len(curves) <= len(PALETTE) and not marks
     colour = word("g", legend={"labelExpr": views.NAME, "symbolOpacity": 1}) if together else {"value": BLUE}
     tooltip = views.tips(
         ("name", "Group"),
         views.tip("x", "At or above", metric),
-        ("n", "Stored traces", ","),
+        ("n", f"Stored {unit}s", ","),
         ("share", "Share", ".3~p"),
         ("low", "95% from", ".3~p"),
         ("high", "95% to", ".3~p"),
@@ -258,15 +267,17 @@ def _points(g: int, curve: dict[str, np.ndarray], most: int) -> pd.DataFrame:
     return pd.DataFrame({"g": g} | {name: np.append(points[name], corners[name]) for name in points})
 
 
-def _distribution(curves: dict[int, dict[str, np.ndarray]], marks: list[Spec], metric: str) -> Spec:
+def _distribution(
+    curves: dict[int, dict[str, np.ndarray]], marks: list[Spec], metric: str, unit: str
+) -> Spec:
     bars = []
     for g, curve in curves.items():
         places = np.searchsorted(BARS, curve["edge"] * (1 + 1e-9))
         shares = np.bincount(places, curve["part"])
         bars += [(g, BARS[at - 1], BARS[at], round(shares[at], 7)) for at in np.flatnonzero(shares) if at]
     rows = pd.DataFrame(bars, columns=["g", "x", "end", "share"])
-    x = views.log_scale("x", metric, [rows.x.min(), rows.end.max(), *(mark["cut"] for mark in marks)])
-    y = number("share", "Share of traces", axis={"format": "~%", "tickCount": 4}, stack=None)
+    x = views.log_scale("x", metric, [rows.x.min(), rows.end.max(), *(mark["cut"] for mark in marks)], unit)
+    y = number("share", f"Share of {unit}s", axis={"format": "~%", "tickCount": 4}, stack=None)
     tooltip = views.tips(
         ("name", "Group"),
         views.tip("x", "From", metric),

@@ -9,7 +9,7 @@ from traceeval.analyses.quantiles import Levels, level_name
 from traceeval.analyses.tails import Tails
 from traceeval.charts import views
 from traceeval.charts.theme import PALETTE, Spec
-from traceeval.charts.views import MAX_GROUPS, Groups, layer, number
+from traceeval.charts.views import MAX_GROUPS, Groups, layer, number, word
 from traceeval.errors import TraceevalError
 
 DAILY_LEVELS = ("p50", "p95")
@@ -45,14 +45,21 @@ def _chart(trend: Trend, metric: str | None = None) -> "charts.Chart":
     shown = groups.numbered(known[known.day >= days[0]])
     rows = pd.concat(
         shown[["g", "day", "n"]].assign(
-            level=name, value=shown[name], low=shown[f"{name}_low"], high=shown[f"{name}_high"]
+            run=views.runs_of_days(shown.day),
+            level=name,
+            value=shown[name],
+            low=shown[f"{name}_low"],
+            high=shown[f"{name}_high"],
         )
         for name in levels
     )
     is_closed = "isValid(datum.low) && isValid(datum.high)"
     ticks = {
-        "format": "%b %-d",
-        "tickCount": {"interval": "day", "step": len(days) // 8 + 1},
+        "format": "%b %-d" if days[0][:4] == days[-1][:4] else "%b %-d, %Y",
+        "tickCount": {
+            "interval": "day",
+            "step": (pd.Timestamp(days[-1]) - pd.Timestamp(days[0])).days // 7 + 1,
+        },
         "labelSeparation": 6,
     }
     shared: Spec = {
@@ -84,7 +91,7 @@ def _chart(trend: Trend, metric: str | None = None) -> "charts.Chart":
             y2="high",
             **shared,
         ),
-        layer("line", {"strokeWidth": 1.6}, y=y, **shared),
+        layer("line", {"strokeWidth": 1.6}, y=y, detail=word("run"), **shared),
         layer("circle", {"size": 28 if len(days) < 32 else 4, "opacity": 1}, y=y, tooltip=tooltip, **shared),
     ]
     view = views.panels(rows, layers, rows.g.nunique(), own="y")

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from traceeval.analyses import comparison
 from traceeval.analyses.breakdown import Breakdown
 from traceeval.analyses.costs import Costs
+from traceeval.analyses.grouping import By
 from traceeval.analyses.metrics import KNOWN_PARTS, Columns
 from traceeval.analyses.overlap import Overlap
+from traceeval.analyses.parts import USUAL_BY, USUAL_METRICS, parts_of
 from traceeval.analyses.population import Filter, Population
 from traceeval.analyses.quantiles import Level, Levels
 from traceeval.analyses.summary import summarise
@@ -21,16 +23,22 @@ from traceeval.contracts.model import Contract, load_contract
 from traceeval.contracts.picker import Picker
 from traceeval.display.results import Result
 from traceeval.doctor import Diagnosis, diagnose
+from traceeval.errors import TraceevalError
 from traceeval.schema.columns import LATENCY
 from traceeval.snapshots.data import SnapshotData
+from traceeval.snapshots.facts import SYNTHETIC
+
+USUAL = "(the usual)"
 
 
 class Snapshot(SnapshotData):
     """The traces of a window: three tables, and the questions to ask of them.
 
-    `roots`, `calls` and `spans` are lazy ibis tables. Every question takes the same four keywords:
+    `roots`, `calls` and `spans` are lazy ibis tables. Every question takes the same keywords:
 
     Args:
+        by: A column of the roots, "day", "hour", bands such as `{"input_tokens": [2000, 8000]}`, an ibis
+            expression, or a list of these. None gives one group.
         where: Contract rules as a dict, or an ibis test on the roots such as `_.route_class == "fast"`.
         all_traces: Also count the traces that are synthetic or not completed.
         cost_states: The known parts that make up `cost_usd`: "billed", "estimated" or both.
@@ -46,9 +54,10 @@ class Snapshot(SnapshotData):
 
     def tails(
         self,
-        by: Columns = "scenario",
+        by: By = USUAL,
         *,
-        metrics: Columns = METRICS,
+        of: Literal["traces", "spans", "calls"] = "traces",
+        metrics: Columns = None,
         levels: Levels = LEVELS,
         where: Filter = None,
         all_traces: bool = False,
@@ -58,32 +67,43 @@ class Snapshot(SnapshotData):
         """Exact quantiles with 95% intervals, per group and metric.
 
         Args:
-            by: Columns of the roots, a label or "day". None gives one group.
-            metrics: Numeric columns of the roots. By default latency and cost.
+            by: The groups. By default "scenario" for traces, "step" for spans and "model" for calls.
+            of: What is measured. Of spans and calls, `by` and `where` take their columns and the roots'.
+            metrics: Numeric columns. By default latency and cost for traces, and duration for spans.
+                For calls: duration, time to first token, tokens a second and cost.
             levels: Quantiles, each like "p99" or 0.99.
 
         The other keywords choose the traces, as in `Snapshot`.
 
         Examples:
+            >>> week.tails(of="spans", by="tool").title
+            'Tails of spans by tool, 2026-06-01 to 2026-06-08'
             >>> tails = week.tails(None, levels="p99", where={"scenario": "support_rag"})
             >>> list(tails.to_pandas().metric)
             ['end_to_end_latency_ms', 'cost_usd']
         """
-        return Tails(Population.of(self, where, all_traces, cost_states, weighted), by, metrics, levels)
+        if of == "traces":
+            traces = Population.of(self, where, all_traces, cost_states, weighted)
+            return Tails(*traces.grouped("scenario" if by is USUAL else by), metrics or METRICS, levels)
+        if of not in USUAL_BY:
+            raise TraceevalError(f"`of` is {of!r}. Use 'traces', 'spans' or 'calls'.")
+        traces = Population.of(self, None, all_traces, cost_states, weighted)
+        parts = parts_of(traces, of, USUAL_BY[of] if by is USUAL else by, where)
+        return Tails(*parts, metrics or USUAL_METRICS[of], levels)
 
     def costs(
         self,
-        by: Columns = "scenario",
+        by: By = "scenario",
         *,
         where: Filter = None,
         all_traces: bool = False,
         cost_states: Sequence[str] = KNOWN_PARTS,
         weighted: bool = True,
     ) -> Costs:
-        """Spend per group, which its `.by_model()` and `.by_state()` split further.
+        """Spend per group, unfinished traces included. See `.by_model()`, `.by_state()` and `.what_if()`.
 
         Args:
-            by: Columns of the roots, a label or "day". None gives one group.
+            by: The groups, as in `Snapshot`.
 
         The other keywords choose the traces, as in `Snapshot`.
 
@@ -91,11 +111,12 @@ class Snapshot(SnapshotData):
             >>> list(week.costs(by=None).by_model().to_pandas().columns)
             ['model', 'calls', 'calls_unknown', 'spend_usd', 'share']
         """
-        return Costs(Population.of(self, where, all_traces, cost_states, weighted), by)
+        traces = Population.of(self, where, all_traces, cost_states, weighted, leave_out=[SYNTHETIC])
+        return Costs(*traces.grouped(by))
 
     def breakdown(
         self,
-        by: Columns = "scenario",
+        by: By = "scenario",
         tail: Level = "p95",
         *,
         where: Filter = None,
@@ -106,7 +127,7 @@ class Snapshot(SnapshotData):
         """Model, retry, retrieval, tool and queue time of tail traces, beside typical ones.
 
         Args:
-            by: Columns of the roots, a label or "day". None gives one group.
+            by: The groups, as in `Snapshot`.
             tail: The quantile of each group's latency at which its tail begins.
 
         The other keywords choose the traces, as in `Snapshot`.
@@ -115,11 +136,12 @@ class Snapshot(SnapshotData):
             >>> list(week.breakdown(None, tail="p99").to_pandas().part)
             ['end to end', 'model', 'retry', 'retrieval', 'tool', 'queue']
         """
-        return Breakdown(Population.of(self, where, all_traces, cost_states, weighted), by, tail)
+        traces = Population.of(self, where, all_traces, cost_states, weighted)
+        return Breakdown(*traces.grouped(by), tail)
 
     def overlap(
         self,
-        by: Columns = "scenario",
+        by: By = "scenario",
         latency: Level = "p95",
         cost: Level = "p95",
         *,
@@ -131,7 +153,7 @@ class Snapshot(SnapshotData):
         """How far the slow traces and the costly ones are the same.
 
         Args:
-            by: Columns of the roots, a label or "day". None gives one group.
+            by: The groups, as in `Snapshot`.
             latency: The quantile from which a trace is slow.
             cost: The quantile from which a trace is costly.
 
@@ -142,11 +164,12 @@ class Snapshot(SnapshotData):
             >>> 0 < row.both <= row.slow
             True
         """
-        return Overlap(Population.of(self, where, all_traces, cost_states, weighted), by, latency, cost)
+        traces = Population.of(self, where, all_traces, cost_states, weighted)
+        return Overlap(*traces.grouped(by), latency, cost)
 
     def trend(
         self,
-        by: Columns = "scenario",
+        by: By = "scenario",
         *,
         metrics: Columns = METRICS,
         levels: Levels = DAILY_LEVELS,
@@ -158,7 +181,7 @@ class Snapshot(SnapshotData):
         """Tails for each UTC day.
 
         Args:
-            by: Columns of the roots or a label. None gives one group.
+            by: The groups, as in `Snapshot`.
             metrics: Numeric columns of the roots. By default latency and cost.
             levels: Quantiles, each like "p99" or 0.99.
 
@@ -168,15 +191,16 @@ class Snapshot(SnapshotData):
             >>> list(week.trend(None, metrics="latency_ms").to_pandas().day)[:2]
             ['2026-06-01', '2026-06-02']
         """
-        return Trend(Population.of(self, where, all_traces, cost_states, weighted), by, metrics, levels)
+        traces = Population.of(self, where, all_traces, cost_states, weighted)
+        return Trend(*traces.grouped(by), metrics, levels)
 
     def compare(
         self,
-        on: "str | Snapshot" = "app_version",
+        on: "str | Snapshot | None" = None,
         baseline: Any = None,
         candidate: Any = None,
         *,
-        by: Columns = "scenario",
+        by: By = "scenario",
         metrics: Columns = METRICS,
         levels: Levels = comparison.LEVELS,
         where: Filter = None,
@@ -187,10 +211,12 @@ class Snapshot(SnapshotData):
         """The change within each group between two values of a column, or between two snapshots.
 
         Args:
-            on: The column, or another snapshot. Of two snapshots the earlier is the baseline.
-            baseline: The column's value before the change. It may be left out if there are only two.
+            on: The column, or another snapshot. By default `app_version` or else `prompt_version`, if it has
+                two values, and else the earlier traces are compared with the later.
+            baseline: The column's value before the change. By default the one that came first in time,
+                of its two values or of the two newest versions.
             candidate: Its value after the change.
-            by: Columns of the roots, a label or "day". None gives one group.
+            by: The groups, as in `Snapshot`.
             metrics: Numeric columns of the roots. By default latency and cost.
             levels: Quantiles, each like "p99" or 0.99.
 
@@ -204,8 +230,11 @@ class Snapshot(SnapshotData):
         snapshots = sorted(
             [self, on] if isinstance(on, Snapshot) else [self], key=lambda each: each.window.since
         )
-        populations = [Population.of(each, where, all_traces, cost_states, weighted) for each in snapshots]
-        return comparison.Comparison(populations, column, (baseline, candidate), by, metrics, levels)
+        grouped = [
+            Population.of(each, where, all_traces, cost_states, weighted).grouped(by) for each in snapshots
+        ]
+        populations, names = [each for each, _ in grouped], grouped[0][1]
+        return comparison.Comparison(populations, column, (baseline, candidate), names, metrics, levels)
 
     def trace(
         self,

@@ -35,7 +35,8 @@ class Source(TraceSource):
 
         Args:
             since: The window's start, in UTC unless it has an offset. By default the source's first day.
-            until: Its end, which is left out. By default just past the source's last trace.
+                A length such as "7d" or "12h" is counted back from the source's newest trace.
+            until: Its end, which is left out, or such a length. By default just past the source's last trace.
             pricing: A price table, by version or by path, or "none". By default the one in
                 traceeval.yml, and else the rates of the installed genai-prices.
             contracts: The folder in which a version is sought.

@@ -17,7 +17,12 @@ MAX_GROUPS = 40
 WIDTH = 620
 BESIDE = {"align": "left", "dx": 5}
 NAME = "names[datum.value]"
-_TITLES = {LATENCY: "Latency", COST: "Cost per trace"}
+_TITLES = {
+    LATENCY: "Latency",
+    "duration_ms": "Duration",
+    "time_to_first_token_ms": "Time to first token",
+    "tokens_per_second": "Tokens a second",
+}
 
 
 class Groups:
@@ -114,8 +119,8 @@ def tips(*fields: tuple[str, str] | tuple[str, str, str]) -> list[Spec]:
     return [number(*each[:2], format=each[2]) if len(each) == 3 else word(*each) for each in fields]
 
 
-def metric_name(metric: str) -> str:
-    return _TITLES.get(metric, metric)
+def metric_name(metric: str, of: str = "trace") -> str:
+    return f"Cost per {of}" if metric == COST else _TITLES.get(metric, metric)
 
 
 def unit(metric: str) -> str:
@@ -141,7 +146,7 @@ def axis(metric: str, **more: Any) -> Spec:
     return {"labelExpr": labels.get(unit(metric), plain), "labelOverlap": True, "labelSeparation": 6, **more}
 
 
-def log_scale(field: str, metric: str, values: Iterable[float], title: str | None = None) -> Spec:
+def log_scale(field: str, metric: str, values: Iterable[float], of: str = "trace") -> Spec:
     """A log axis that just holds the values, which must be above zero."""
     values = list(values)
     low, high = min(values) / 1.15, max(values) * 1.15
@@ -151,7 +156,7 @@ def log_scale(field: str, metric: str, values: Iterable[float], title: str | Non
     ticks = [tick for power in powers for step in steps if low <= (tick := float(f"{step}e{power}")) <= high]
     return number(
         field,
-        title or f"{metric_name(metric)} (log scale)",
+        f"{metric_name(metric, of)} (log scale)",
         scale={"type": "log", "domain": [low, high], "nice": False},
         axis=axis(metric, values=ticks),
         stack=None,

@@ -1,12 +1,12 @@
 """Commands that say where money and time go, and what changed."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from traceeval.cli.app import (
     ByOption,
+    ChartOption,
     ConfigOption,
     ContractsOption,
     Format,
@@ -23,8 +23,6 @@ from traceeval.cli.app import (
 )
 from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
-
-ChartOption = Annotated[Path | None, typer.Option(help="Also save the chart as .png, .svg or .html.")]
 
 
 @app.command()
@@ -46,8 +44,38 @@ def costs(
     """Spend per group, the share of the costliest 1% and of retries, and how much is not known."""
     snapshot = open_snapshot(source, since, until, pricing, config, contracts)
     result = snapshot.costs(by or "scenario", where=parse_rules(where))
-    show({"model": result.by_model, "state": result.by_state}[split]() if split else result, form)
-    _save(result, chart)
+    show({"model": result.by_model, "state": result.by_state}[split]() if split else result, form, chart)
+
+
+@app.command()
+def what_if(
+    source: SourceArgument = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="OLD=NEW, such as gpt-4o=gpt-4o-mini. May be repeated.")
+    ] = None,
+    rates: Annotated[str | None, typer.Option(help="Another price table: its version or its path.")] = None,
+    cached_share: Annotated[str | None, typer.Option(help="Of each call's input, such as 60%.")] = None,
+    by: ByOption = None,
+    since: Since = None,
+    until: Until = None,
+    where: WhereOption = None,
+    form: FormatOption = Format.table,
+    chart: ChartOption = None,
+    pricing: PricingOption = None,
+    contracts: ContractsOption = HERE.contracts,
+    config: ConfigOption = None,
+) -> None:
+    """Spend on another model, price table or cached share, from the same tokens, beside today's."""
+    from traceeval.pricing import exploring_prices
+
+    pairs = [[part.strip() for part in pair.partition("=")] for pair in model or []]
+    if not (model or rates or cached_share) or not all(map(all, pairs)):
+        raise TraceevalError("Say what is to differ: --model OLD=NEW, --rates or --cached-share.")
+    other = exploring_prices(rates, contracts) or rates if rates else None
+    today = open_snapshot(source, since, until, pricing, config, contracts).costs(
+        by or "scenario", where=parse_rules(where)
+    )
+    show(today.what_if({old: new for old, _, new in pairs}, other, cached_share), form, chart)
 
 
 @app.command()
@@ -67,8 +95,7 @@ def breakdown(
     """Model, retry, retrieval, tool and queue time of tail traces beside typical ones."""
     snapshot = open_snapshot(source, since, until, pricing, config, contracts)
     result = snapshot.breakdown(by or "scenario", tail, where=parse_rules(where))
-    show(result, form)
-    _save(result, chart)
+    show(result, form, chart)
 
 
 @app.command()
@@ -106,7 +133,7 @@ def compare(
         raise TraceevalError("--at compares two windows. Leave out --on, --baseline and --candidate.")
     snapshot = open_snapshot(source, since, at or until, pricing, config, contracts)
     result = snapshot.compare(
-        open_snapshot(source, at, until, pricing, config, contracts) if at else on or "app_version",
+        open_snapshot(source, at, until, pricing, config, contracts) if at else on,
         baseline,
         candidate,
         by=by or "scenario",
@@ -114,12 +141,4 @@ def compare(
         levels=level or LEVELS,
         where=parse_rules(where),
     )
-    show(result, form)
-    _save(result, chart)
-
-
-def _save(result: Any, path: Path | None) -> None:
-    if path:
-        from traceeval.charts import save_chart
-
-        save_chart(result.chart(), path)
+    show(result, form, chart)

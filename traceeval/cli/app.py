@@ -59,26 +59,33 @@ ContractArgument = Annotated[Path, typer.Argument(help="A contract's YAML file."
 SourceArgument = Annotated[str | None, typer.Argument(help=_SOURCE_HELP, show_default=False)]
 SourceOption = Annotated[str | None, typer.Option("--source", help=_SOURCE_HELP)]
 Since = Annotated[
-    str | None, typer.Option(help="Start of the window, included. UTC unless it has an offset.")
+    str | None,
+    typer.Option(help="The window's start: a time (UTC by default), or 7d or 12h before the newest trace."),
 ]
-Until = Annotated[str | None, typer.Option(help="End of the window, left out. UTC unless it has an offset.")]
+Until = Annotated[str | None, typer.Option(help="End of the window, left out. Written like --since.")]
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print rows.")]
 ContractsOption = Annotated[Path, typer.Option("--contracts", help="The folder of versioned contracts.")]
-PricingOption = Annotated[str | None, typer.Option(help="A pinned price table: its version or its path.")]
+PricingOption = Annotated[str | None, typer.Option(help="A price table: its version, its path or `none`.")]
 WhereOption = Annotated[
     list[str] | None, typer.Option(help="A contract rule as RULE=VALUE. May be repeated.")
 ]
-ByOption = Annotated[list[str] | None, typer.Option(help="A column to group by, or `day`. May be repeated.")]
+ByOption = Annotated[
+    list[str] | None,
+    typer.Option(help="A column, `day`, `hour` or bands such as input_tokens=2000,8000. May be repeated."),
+]
+ChartOption = Annotated[Path | None, typer.Option(help="Also save the chart as .png, .svg or .html.")]
 ConfigOption = Annotated[Path | None, typer.Option(help="The team's settings. Default: ./traceeval.yml.")]
 
 
-def show(result: "Result", form: Format = Format.table) -> None:
+def show(result: "Result", form: Format = Format.table, chart: Path | None = None) -> None:
     """Rows go to stdout. With a machine format, the notes go to stderr."""
-    from traceeval.display.results import mask_texts
+    if chart:  # first, as a reader such as `head` may close the pipe
+        from traceeval.charts import save_chart
 
+        save_chart(result.chart(), chart)  # type: ignore[attr-defined]
     result.write(sys.stdout, form.value)
     if form is not Format.table:
-        for note in mask_texts(result.notes):
+        for note in result.safe_notes():
             print(note, file=sys.stderr)
 
 

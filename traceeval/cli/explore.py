@@ -1,13 +1,14 @@
 """Commands that look at a window of traces."""
 
+import re
 import sys
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from traceeval.cli.app import (
     ByOption,
+    ChartOption,
     ConfigOption,
     ContractsOption,
     Format,
@@ -49,6 +50,7 @@ def roots(
 @app.command()
 def tails(
     source: SourceArgument = None,
+    of: Annotated[Literal["traces", "spans", "calls"], typer.Option(help="What is measured.")] = "traces",
     by: ByOption = None,
     metric: Annotated[list[str] | None, typer.Option(help="In place of latency and cost.")] = None,
     level: Annotated[list[str] | None, typer.Option(help="In place of p50, p90, p95 and p99.")] = None,
@@ -56,20 +58,63 @@ def tails(
     until: Until = None,
     where: WhereOption = None,
     form: FormatOption = Format.table,
-    chart: Annotated[Path | None, typer.Option(help="Also save the chart as .png, .svg or .html.")] = None,
+    chart: ChartOption = None,
     pricing: PricingOption = None,
     contracts: ContractsOption = HERE.contracts,
     config: ConfigOption = None,
 ) -> None:
-    """Latency tails and cost distribution of completed traces that are not synthetic."""
-    from traceeval.analyses.tails import LEVELS, METRICS
+    """Latency tails and cost distribution of traces, or of their steps, tools and model calls."""
+    from traceeval.analyses.tails import LEVELS
+    from traceeval.api.snapshot import USUAL
 
     snapshot = open_snapshot(source, since, until, pricing, config, contracts)
     result = snapshot.tails(
-        by or "scenario", metrics=metric or METRICS, levels=level or LEVELS, where=parse_rules(where)
+        by or USUAL, of=of, metrics=metric, levels=level or LEVELS, where=parse_rules(where)
     )
-    show(result, form)
-    if chart:
-        from traceeval.charts import save_chart
+    show(result, form, chart)
 
-        save_chart(result.chart(), chart)
+
+@app.command()
+def trend(
+    source: SourceArgument = None,
+    by: ByOption = None,
+    metric: Annotated[list[str] | None, typer.Option(help="In place of latency and cost.")] = None,
+    level: Annotated[list[str] | None, typer.Option(help="In place of p50 and p95.")] = None,
+    since: Since = None,
+    until: Until = None,
+    where: WhereOption = None,
+    form: FormatOption = Format.table,
+    chart: ChartOption = None,
+    pricing: PricingOption = None,
+    contracts: ContractsOption = HERE.contracts,
+    config: ConfigOption = None,
+) -> None:
+    """Tails for each UTC day."""
+    from traceeval.analyses.tails import METRICS
+    from traceeval.analyses.trend import DAILY_LEVELS
+
+    snapshot = open_snapshot(source, since, until, pricing, config, contracts)
+    result = snapshot.trend(
+        by or "scenario", metrics=metric or METRICS, levels=level or DAILY_LEVELS, where=parse_rules(where)
+    )
+    show(result, form, chart)
+
+
+@app.command()
+def trace(
+    source: SourceArgument = None,
+    trace_id: Annotated[str | None, typer.Argument(help="Default: the slowest that passes --where.")] = None,
+    since: Since = None,
+    until: Until = None,
+    where: WhereOption = None,
+    form: FormatOption = Format.table,
+    chart: ChartOption = None,
+    pricing: PricingOption = None,
+    contracts: ContractsOption = HERE.contracts,
+    config: ConfigOption = None,
+) -> None:
+    """One trace's spans, with masked content. With a source in the settings, the id alone will do."""
+    if source and not trace_id and re.fullmatch("[0-9a-fA-F]{32}", source):
+        source, trace_id = None, source
+    snapshot = open_snapshot(source, since, until, pricing, config, contracts)
+    show(snapshot.trace(trace_id, where=parse_rules(where)), form, chart)

@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import ibis
+import ibis.expr.datatypes as dt
 import ibis.expr.operations as ops
 import ibis.expr.types as ir
+import pandas as pd
 import pyarrow as pa
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
@@ -118,7 +120,13 @@ class Engine(Backend):
         self.raw(statement, "", parameters)
 
     def execute(self, expr: ir.Expr, /, **options: Any) -> Any:
-        return self.send(partial(super().execute, expr, **options))
+        """Amounts come as Arrow decimals: they stay exact, and pandas cannot take quantiles of objects."""
+        found = self.send(partial(super().execute, expr, **options))
+        if isinstance(expr, ir.Table):
+            amounts = {name: dtype for name, dtype in expr.schema().items() if dtype.is_decimal()}
+            return found.astype({name: _in_pandas(dtype) for name, dtype in amounts.items()})
+        is_amounts = isinstance(expr, ir.DecimalColumn)
+        return found.astype(_in_pandas(expr.type())) if is_amounts else found
 
     def to_pyarrow_batches(
         self, expr: ir.Expr, /, *, limit: Any = None, params: Any = None, chunk_size: int = 2**20, **_: Any
@@ -151,6 +159,11 @@ class Engine(Backend):
         return QueryError(f"{self.label} refused a query ({name}): {detail}", name)
 
 
+def _in_pandas(decimal: dt.Decimal) -> pd.ArrowDtype:
+    """256 bits wide, as Arrow refuses arithmetic whose result might not fit."""
+    return pd.ArrowDtype(pa.decimal256(decimal.precision or 38, decimal.scale or 0))
+
+
 def read_arrow(reply: bytes) -> pa.Table:
     return pa.ipc.open_file(pa.py_buffer(reply)).read_all()
 
@@ -166,6 +179,7 @@ def lasts_as_long_as(table: ir.Table, cleanup: Callable[[], object]) -> None:
 
 def moved(value: ir.Value, origin: ir.Table, target: ir.Table) -> ir.Value | None:
     """The same expression over `target`'s columns of those names. None if it reads another table too."""
-    fields = {ops.Field(origin.op(), name): target[name].op() for name in origin.columns}
+    shared = (name for name in origin.columns if name in target.columns)
+    fields = {ops.Field(origin.op(), name): target[name].op() for name in shared}
     found = value.op().replace(fields, filter=ops.Value)
     return None if found.relations - {target.op()} else found.to_expr()

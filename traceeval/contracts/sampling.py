@@ -22,6 +22,7 @@ from traceeval.analyses.filters import (
     parse_number,
     unknown_column,
 )
+from traceeval.analyses.grouping import grouping
 from traceeval.clickhouse import functions as ch
 from traceeval.common.documents import Document, plain_decimal
 
@@ -124,10 +125,7 @@ class Sampling(Document):
         pieces: list[Any] = []
         for name, edges in sorted(self.dimensions().items()):
             column = SPELLINGS.get(name, name)
-            if edges:
-                value = _band(rows, column, edges, cost_states)
-            else:
-                value = ch.to_text(metrics.grouping(rows, column))
+            value = _band(rows, column, edges, cost_states) if edges else ch.to_text(grouping(rows, column))
             pieces += [f"{', ' if pieces else ''}{name}=", value.fill_null(NOT_KNOWN)]
         return ibis.literal("").concat(*pieces) if pieces else ibis.literal(EVERYTHING)
 

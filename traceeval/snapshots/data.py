@@ -12,12 +12,13 @@ import pyarrow.compute as pc
 
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.engine import Engine, engine_of, lasts_as_long_as
-from traceeval.common.window import DAY_NS, Moment, Window, nanoseconds, parse_time
+from traceeval.common.window import DAY_NS, Window, nanoseconds, parse_time
 from traceeval.errors import TraceevalError
 from traceeval.pricing import PriceTable
 from traceeval.schema.columns import CALLS, LATENCY, REPLACEABLE, ROOTS, SPANS, label_column, root_columns
 from traceeval.schema.values import is_possible, whole_ms
-from traceeval.snapshots.facts import Facts
+from traceeval.snapshots.dates import Bound, own_dates, window_ends
+from traceeval.snapshots.facts import Facts, facts_of
 from traceeval.snapshots.holding import hold
 from traceeval.snapshots.refresh import refresh
 from traceeval.snapshots.stores import store_for
@@ -43,25 +44,24 @@ class SnapshotData:
     """The window in pieces that fit in memory."""
 
     @classmethod
-    def take(
-        cls, source: TraceSource, since: Moment | None, until: Moment | None, prices: PriceTable | None
-    ) -> Self:
+    def take(cls, source: TraceSource, since: Bound, until: Bound, prices: PriceTable | None) -> Self:
         """An end that is None is the source's own."""
-        try:
-            start, end = (parse_time(bound) if bound else None for bound in (since, until))
-        except ValueError as error:
-            raise TraceevalError(f"The window: {error}.") from None
-        if start and end:
-            Window(start, end)  # refuses an empty one
-        scan = Scan(nanoseconds(start) if start else EARLIEST_NS, nanoseconds(end) if end else LATEST_NS)
+        name = source.location.name
         with source.open() as layout:
+            start, end = window_ends(layout, name, since, until)
+            if start and end:
+                Window(start, end)  # refuses an empty one
+            scan = Scan(nanoseconds(start) if start else EARLIEST_NS, nanoseconds(end) if end else LATEST_NS)
             store = store_for(layout)
-            kept = refresh(layout, source.location.name, scan.whole_days(), prices, store)
+            kept = refresh(layout, name, scan.whole_days(), prices, store)
+        cuts_a_day = any(bound and nanoseconds(bound) % DAY_NS for bound in (start, end))
+
+        def as_kept(kind: str) -> ir.Table:
+            rows = kept.table(store, kind, schemas(source.settings))
+            return rows.filter(scan.holds(rows.trace_start_ns)) if cuts_a_day else rows
 
         def table(kind: str) -> ir.Table:
-            rows = kept.table(store, kind, schemas(source.settings))
-            if any(bound and nanoseconds(bound) % DAY_NS for bound in (start, end)):
-                rows = rows.filter(scan.holds(rows.trace_start_ns))
+            rows = as_kept(kind)
             if kind == "roots":
                 labels = {name: label_column(name) for name in source.settings.labels}
                 rows = rows.drop(*labels.keys() & set(REPLACEABLE)).rename(labels)
@@ -69,22 +69,24 @@ class SnapshotData:
             lasts_as_long_as(view, hold(store, kept.stretches))
             return view
 
-        roots = table("roots")
+        roots, notes = table("roots"), layout.notes + kept.notes
+        facts = facts_of(as_kept("roots"), list(source.settings.labels)) if cuts_a_day else kept.facts
+        if not facts.tallies:
+            if not (start or end):
+                raise TraceevalError(f"The source {name} has no traces.")
+            with source.open() as layout:
+                notes.insert(0, f"The source {name} has no traces in that window. {own_dates(layout)}")
+            if not (start and end):
+                raise TraceevalError(notes[0])
         if not (start and end):
             (found,) = store.engine.rows(
                 roots.aggregate(first=roots.started_at.min(), last=roots.started_at.max())
             )
-            if found["first"] is None:
-                raise TraceevalError(
-                    f"{source.location.name} has no traces{' in that window' if start or end else ''}."
-                )
             start = start or found["first"].replace(hour=0, minute=0, second=0, microsecond=0)
             # Just past the last trace, so that a contract on a live source does not take in later ones.
             end = end or found["last"].replace(microsecond=0) + timedelta(seconds=1)
-        window, notes = Window(parse_time(start), parse_time(end)), layout.notes + kept.notes
-        return cls(
-            source, window, prices, roots, table("spans"), table("calls"), kept.facts, notes, kept.batches
-        )
+        window = Window(parse_time(start), parse_time(end))
+        return cls(source, window, prices, roots, table("spans"), table("calls"), facts, notes, kept.batches)
 
     @property
     def engine(self) -> Engine:

@@ -107,7 +107,7 @@ def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, 
     is_kept = kept and len(intact(store, kept.stretches)) == len(kept.stretches)
     if not (kept and is_kept):
         kept = _Refresh(Builder(layout, store, prices, content_sha256(rules)[:16]), window, census()).run()
-        kept.facts = facts_of(kept.table(store, "roots", schemas(settings)))
+        kept.facts = facts_of(kept.table(store, "roots", schemas(settings)), list(settings.labels))
         if parts is not None and all(all(each.fingerprints.values()) for each in kept.stretches):
             store.remember(key, kept)
     for record in (key, *(stretch.record for stretch in kept.stretches)):

@@ -1,0 +1,124 @@
+"""The two sides of a comparison. Unless they are named, the baseline is the one that came first in time."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ibis.expr.types as ir
+import pandas as pd
+
+from traceeval.analyses.population import Population
+from traceeval.analyses.scope import tally_text
+from traceeval.clickhouse import functions as ch
+from traceeval.common.window import SECOND_NS, from_nanoseconds, iso
+from traceeval.common.wording import listed
+from traceeval.display.hiding import Hider, Label
+from traceeval.display.units import format_cell
+from traceeval.errors import TraceevalError
+from traceeval.snapshots.facts import Tally
+
+VERSION_COLUMNS = ("app_version", "prompt_version")
+
+
+@dataclass(frozen=True)
+class Sides:
+    baseline: Population
+    candidate: Population
+    on: str | None = None
+    named: str = ""
+    labels: Sequence[Label] = ()
+    notes: Sequence[str] = ()
+
+    @property
+    def text(self) -> str:
+        """As in `from app_version 2.3 to 2.4`."""
+        return self.named or f"from ({self.baseline.snapshot.window}) to ({self.candidate.snapshot.window})"
+
+
+def sides_of(population: Population, on: str | None, asked: Sequence[Any]) -> Sides:
+    """`asked` are the values of the baseline and the candidate, or None."""
+    names = [None if value is None else _text(value) for value in asked]
+    for column in [on] if on else VERSION_COLUMNS[:1] if any(names) else VERSION_COLUMNS:
+        values = _values(population, column)
+        if on or any(names) or values.text.count() > 1:
+            return _by_column(population, column, values, names)
+    return _by_time(population)
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _values(population: Population, on: str) -> pd.DataFrame:
+    """Each value of the column, in the order in which they first came, and NULL."""
+    rows, cost = population.rows, ch.to_float(population.rows.cost_usd)
+    key = population.groups(on)[on]
+    totals = {
+        "first": rows.trace_start_ns.min(),
+        "traces": rows.count(),
+        "usd": (cost * population.weight if population.weighted else cost).sum().fill_null(0),
+        "stored": ch.to_text(key).arbitrary(),
+    }
+    found = population.aggregate(None, totals, value=key)
+    if found.empty:
+        raise TraceevalError(" ".join(population.why_empty()))
+    texts = [None if pd.isna(value) else _text(value) for value in found.value]
+    # Versions that begin together go by their numbers: 2.9 comes before 2.10.
+    spelt = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), text or "") for text in texts]
+    return found.assign(text=pd.Series(texts, dtype=object), spelt=spelt).sort_values(["first", "spelt"])
+
+
+def _by_column(population: Population, on: str, values: pd.DataFrame, asked: list[str | None]) -> Sides:
+    ordered = list(values.text.dropna())
+    old, new = asked
+    if len(ordered) == 2 or (len(ordered) > 2 and on.endswith("version")):
+        new = new or next(name for name in reversed(ordered) if name != old)
+        earlier = ordered[: ordered.index(new)] if new in ordered else []
+        old = old or (earlier[-1] if earlier else ordered[1])
+    if old == new or old not in ordered or new not in ordered:
+        hider = Hider()
+        shown = listed([*(format_cell(hider.cell(on, name)) for name in ordered[:10]), *ordered[10:]])
+        raise TraceevalError(
+            f"`baseline` and `candidate` must be two different values of {on}. "
+            f"These traces have {shown or 'none'}."
+        )
+
+    def side(name: str | None) -> Population:
+        stored = values.stored[values.text == name].iloc[0]
+        return _where(population, ch.to_text(population.groups(on)[on]) == stored)
+
+    others = values[~values.text.isin([old, new])]
+    left_out = [
+        tally_text(Tally(rows.traces.sum(), rows.usd.sum()), place=what)
+        for what, rows in (
+            (f"with another {on}", others[others.text.notna()]),
+            (f"with no {on}", others[others.text.isna()]),
+        )
+        if len(rows)
+    ]
+    notes = [f"On neither side: {'; '.join(left_out)}."] if left_out else []
+    if len(ordered) > 2 and not any(asked):
+        notes.append(f"These are the two newest values of {on}. Name `baseline` and `candidate` for others.")
+    return Sides(side(old), side(new), on, f"from {on} {old} to {new}", [(on, old), (on, new)], notes)
+
+
+def _by_time(population: Population) -> Sides:
+    starts = population.rows.trace_start_ns
+    first, last = population.aggregate(None, {"first": starts.min(), "last": starts.max()}).iloc[0]
+    middle = (int(first) + int(last)) // 2 // SECOND_NS * SECOND_NS
+    if middle <= first:
+        raise TraceevalError("These traces have one version and one start, so there is nothing to compare.")
+    return Sides(
+        _where(population, starts < middle),
+        _where(population, starts >= middle),
+        named=f"from before {iso(from_nanoseconds(middle))} to after",
+        notes=[
+            "These traces have no two app or prompt versions, so the earlier are compared with the later."
+        ],
+    )
+
+
+def _where(population: Population, test: ir.BooleanValue) -> Population:
+    """A side says what the whole left out, and not that it lacks the other side."""
+    return replace(population, rows=population.rows.filter(test))
