@@ -17,6 +17,7 @@ from traceeval.analyses.summary import summarise
 from traceeval.analyses.tails import LEVELS, METRICS, Tails
 from traceeval.analyses.trace import Trace
 from traceeval.analyses.trend import DAILY_LEVELS, Trend
+from traceeval.analyses.why import Why
 from traceeval.contracts.deriving import PickOptions, derive
 from traceeval.contracts.drift import TOLERANCE, Drift
 from traceeval.contracts.model import Contract, load_contract
@@ -90,6 +91,33 @@ class Snapshot(SnapshotData):
         traces = Population.of(self, None, all_traces, cost_states, weighted)
         parts = parts_of(traces, of, USUAL_BY[of] if by is USUAL else by, where)
         return Tails(*parts, metrics or USUAL_METRICS[of], levels)
+
+    def why(
+        self,
+        by: Columns = "scenario",
+        tail: Level = "p95",
+        *,
+        metric: str = LATENCY,
+        where: Filter = None,
+        all_traces: bool = False,
+        cost_states: Sequence[str] = KNOWN_PARTS,
+        weighted: bool = True,
+    ) -> Why:
+        """The steps in which a tail's extra time or money goes, and the segments that are common in it.
+
+        Args:
+            by: Columns of the roots or a label. Each group has its own tail. None gives one group.
+            tail: The quantile at which the tail begins.
+            metric: A numeric column of the roots, such as "cost_usd".
+
+        The other keywords choose the traces, as in `Snapshot`.
+
+        Examples:
+            >>> why = week.why(tail="p99", where={"scenario": "support_rag"})
+            >>> why.to_pandas().query("kind == 'step'").value.iloc[0]
+            'gpt-4.1'
+        """
+        return Why(Population.of(self, where, all_traces, cost_states, weighted), by, tail, metric)
 
     def costs(
         self,
