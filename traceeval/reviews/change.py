@@ -1,6 +1,8 @@
 """What changed since the last window, and since the contract's last version."""
 
+import math
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 import pandas as pd
@@ -29,11 +31,7 @@ def change(subject: Subject) -> Iterator[Block]:
     if earlier:
         yield from _changed_rules(subject, earlier)
     if subject.traffic:
-        now = subject.contract.window
-        last = earlier.window if earlier and earlier.window.since < now.since else None
-        yield from _changed_traffic(
-            subject, subject.traffic, last or Window(now.since - (now.until - now.since), now.since)
-        )
+        yield from _changed_traffic(subject, subject.traffic, _last_window(subject.contract.window, earlier))
     elif subject.verdict.failures:
         yield "The traffic is neither drawn nor compared, as the export does not verify."
     else:
@@ -44,6 +42,14 @@ def _last_version(subject: Subject) -> Contract | None:
     name, number = split_version(subject.contract.selection_id)
     path = subject.folder / f"{name}-v{(number or 0) - 1}.yml"
     return load_contract(path) if path.exists() else None
+
+
+def _last_window(now: Window, earlier: Contract | None) -> Window:
+    if earlier and earlier.window.since < now.since:
+        return earlier.window
+    # By whole days, so that the same hours are compared.
+    back = timedelta(days=math.ceil((now.until - now.since) / timedelta(days=1)))
+    return Window(now.since - back, now.until - back)
 
 
 def _changed_rules(subject: Subject, earlier: Contract) -> Iterator[str]:
@@ -94,7 +100,7 @@ def _changed_traffic(subject: Subject, traffic: Population, last: Window) -> Ite
 
 def _size(row: dict[str, Any]) -> float:
     """A rise from zero has no ratio, and comes first."""
-    return float("inf") if pd.isna(row["relative"]) else abs(row["relative"])
+    return math.inf if pd.isna(row["relative"]) else abs(row["relative"])
 
 
 def _cells(row: dict[str, Any]) -> list[str]:

@@ -47,6 +47,8 @@ def _what(subject: Subject) -> Iterator[str]:
         yield _some([f"Its {text(branch)}." for branch in branches])
     elif rules:
         yield f"A request is chosen when {rules}."
+    if left := sum(line["removed"] for line in manifest["funnel"] if line["rule"].startswith("exclude ")):
+        yield f"Another {left:,} would be chosen but must be left out, for the reasons in the audit trail."
 
 
 def either(subject: Subject) -> list[str]:
@@ -67,7 +69,9 @@ def _why(subject: Subject) -> Iterator[str]:
     if not subject.thresholds:
         yield f"**Why.** {purpose or 'The contract states no purpose.'} Its rules were set by hand."
         return
-    yield f"**Why.** {purpose} The thresholds single out the slowest or costliest of such requests:"
+    kinds = {"slowest" if each.rule.column == LATENCY else "costliest" for each in subject.thresholds}
+    aim = f"The thresholds single out the {joined(sorted(kinds, reverse=True))} of such requests:"
+    yield " ".join(filter(None, ["**Why.**", purpose, aim]))
     yield _some([_threshold(each, subject.moved) for each in subject.thresholds])
 
 
