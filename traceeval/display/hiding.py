@@ -30,7 +30,7 @@ _chosen: ContextVar[tuple[masking.Masker, masking.Scope] | None] = ContextVar("m
 
 @contextmanager
 def masked_by(masker: masking.Masker) -> Iterator[None]:
-    """For a document: its tables and charts follow this policy, and share their placeholders."""
+    """For a document: its tables and charts follow this policy, share their placeholders and show no id."""
     token = _chosen.set((masker, masker.scope()))
     try:
         yield
@@ -73,6 +73,7 @@ class Hider:
 
     def __init__(self) -> None:
         self._masker, self._scope = _chosen.get() or (masker := team_masker(), masker.scope())
+        self._shows_ids = _chosen.get() is None
         self._shown: dict[tuple[str, str], str] = {}
 
     def cell(self, column: str, value: Any) -> Any:
@@ -86,7 +87,7 @@ class Hider:
             parts = (part.partition("=") for part in re.split(r", (?=\w+=)", value))
             return ", ".join(f"{name}={self.cell(name, text)}" for name, _, text in parts)
         if (column, value) not in self._shown:
-            is_kept = _holds_ids(column) and self._is_opaque(column, value)
+            is_kept = self._shows_ids and _holds_ids(column) and self._is_opaque(column, value)
             self._shown[column, value] = value if is_kept else self._scope.mask_cell(column, value)
         return self._shown[column, value]
 
