@@ -1,4 +1,5 @@
 import html
+import os
 import re
 import shlex
 import shutil
@@ -12,7 +13,6 @@ from playwright.sync_api import sync_playwright
 
 import traceeval as te
 from tests.contracts.traffic import contract, snapshot, trace
-from tests.workspace.test_lab import chromium  # noqa: F401
 from traceeval.reviews import markup, pages, pictures
 
 NAMES = ["<script>x()</script>", "a|b *c* [d](e) `f` $g$", "қолдау"]
@@ -31,6 +31,18 @@ def words(review):
     """What a reader of the page sees."""
     body = review.html.read_text().partition("</head>")[2]
     return html.unescape(re.sub("<[^>]*>", "", body))
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The specs of the review's charts, as text. They are not rendered."""
+    specs = []
+    monkeypatch.setattr(
+        pictures.vl_convert,
+        "vegalite_to_png",
+        lambda spec, scale: specs.append(str(spec)) or PNG.read_bytes(),
+    )
+    return specs
 
 
 def by_hand():
@@ -104,7 +116,7 @@ def test_an_export_is_reviewed_as_it_is(cli):
     assert (code, "another contract" in err, Path("reviews/c-v2").exists()) == (2, True, False)
 
 
-def test_a_part_of_the_dataset_never_passes():
+def test_a_part_of_the_dataset_never_passes(drawn):
     snapshot(traffic())
     path = contract().save()
     trial = te.review(path, "spans.jsonl")
@@ -124,7 +136,7 @@ def test_a_part_of_the_dataset_never_passes():
     assert "That has 40, and this export has 17" in te.review(path, "spans.jsonl").failures[0]
 
 
-def test_a_moved_window_has_one_share_and_is_compared_with_the_last():
+def test_a_moved_window_has_one_share_and_is_compared_with_the_last(drawn):
     first = snapshot([*traffic(200), *traffic(200, day=7, slower=2)]).derive("slow", latency="p95")
     first.save()
     window = {"started_at_gte": "2026-06-08", "started_at_lt": "2026-06-15"}
@@ -136,10 +148,43 @@ def test_a_moved_window_has_one_share_and_is_compared_with_the_last():
     assert "slow-v1, had the same rules" in text
     assert "2026-06-01 to 2026-06-08, this version's rules choose 11 of 200 requests" in text
     assert "The p50 latency rose from 1 s to 2 s (+100.0%)" in text
+    assert "In all traces, traces now take 1 s longer on average" in text
     assert not re.search(r"5\.5%|53\.0%", words(te.review(path, export=export)))
 
 
-def test_the_teams_policy_hides_labels_and_no_folder_is_named(cli, tmp_path, monkeypatch):
+def test_the_tail_is_explained_and_no_user_is_named(drawn):
+    week = snapshot(
+        trace(f"t{k}", 9000 + k if k < 60 else k, root={"user.id": "u-4821" if k < 60 else f"u-{k % 20}"})
+        for k in range(1, 601)
+    )
+    review = te.review(week.derive("slow", scenario="chat", latency="p90").save(), "spans.jsonl")
+    text = words(review)
+    assert "In chat, the tail begins at 599 ms (p90)" in text
+    assert re.search(r"Traces with user_id <USER_ID_\d> are 10% of the traffic and 97% of the tail", text)
+    assert "A segment is" in text and "stands for a masked value" in text
+    assert "user_id <USER_ID_" in "".join(drawn) and "u-4821" not in text + "".join(drawn)
+
+
+def test_scores_are_weighted_to_the_chosen_requests(cli, tmp_path):
+    snapshot([*traffic(90), *traffic(10, scenario="rare")])
+    path = contract(sampling={"seed": 0, "strata": ["scenario"], "per_stratum": 5}).save()
+    export = te.export(path, "spans.jsonl")
+    labels = "".join(f"{each['trace_id']},{each['scenario'] == 'chat'}\n" for each in export.stream())
+    (file := tmp_path / "labels.csv").write_text(f"trace_id,label\n{labels}")
+    assert cli("review", path, "--export", export.path, "--scores", file)[0] == 0
+    markdown = Path("reviews/c-v1/review.md").read_text()
+    assert "| label | (all) | 100 | 10 | 0 | 90.0% |" in markdown and "generated/scores.png" in markdown
+    assert markdown.index("## Change") < markdown.index("## Scores") < markdown.index("## Audit")
+    assert tmp_path.name not in markdown
+
+    file.write_text("trace_id,label\nabc,pass\n")
+    assert cli("review", path, "--export", export.path, "--scores", file)[0] == 2
+    assert Path("reviews/c-v1/review.md").read_text() == markdown
+    (export.path / "data/records.jsonl").write_text("")
+    assert "They are left out" in words(te.review(path, export=export, scores=file))
+
+
+def test_the_teams_policy_hides_labels_and_no_folder_is_named(drawn, tmp_path, monkeypatch):
     traces = tmp_path / "far away"
     traces.mkdir()
     (traces / "notes.txt").write_text("not traces")
@@ -148,11 +193,6 @@ def test_the_teams_policy_hides_labels_and_no_folder_is_named(cli, tmp_path, mon
     monkeypatch.chdir("work")
     Path("team.yml").write_text("patterns: {TENANT: 'ZX-\\d+'}")
     te.masking.publish_policy(Path("team.yml"), Path("contracts"))
-    drawn = []
-    draw = pictures.vl_convert.vegalite_to_png
-    monkeypatch.setattr(
-        pictures.vl_convert, "vegalite_to_png", lambda spec, scale: drawn.append(str(spec)) or draw(spec)
-    )
 
     for policy in ("team-v1", None):
         sampling = {"seed": 0, "strata": ["scenario"], "per_stratum": 2}
@@ -203,7 +243,10 @@ def test_a_rerun_loses_nothing_that_a_person_wrote():
     assert review.html.read_text() == page
 
 
-def test_the_page_prints_whole_and_reads_on_a_phone(chromium):  # noqa: F811
+def test_the_page_prints_whole_and_reads_on_a_phone():
+    if not (chromium := shutil.which("chromium")):
+        stop = pytest.fail if os.environ.get("TRACEEVAL_REQUIRE_BROWSER") else pytest.skip
+        stop("Chromium is not installed; run .ci/install-browser")
     names = [f"POST_/api/v2/{'assistants_' * 8}{end}" for end in "ab"]
     week = snapshot(each for name in names for day in (-1, 0, 1) for each in traffic(40, day, scenario=name))
     sampling = {"seed": 0, "strata": ["scenario", "outcome"], "per_stratum": 2}

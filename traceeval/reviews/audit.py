@@ -25,6 +25,10 @@ _TERMS = {
     "and the answer. It is **incomplete** when a part of those is missing.",
     r"\bp\d\d": "**p95** is the value that 95% of requests stay at or below, and likewise p50 or p99. "
     "The **tail** is the requests beyond it.",
+    "segment": "A **step** is a part of a request's work, such as a model call or a tool. A **segment** is "
+    "the requests that share something, such as a release or an hour.",
+    r"&lt;[A-Z_]+_\d+&gt;": "A name in angle brackets stands for a **masked** value. Its number holds "
+    "only in this review.",
     "interval": "A **95% interval** is the range in which a figure may lie, as it rests on only so many"
     " requests.",
     "stratum": "A **stratum** is a group that is sampled by itself, so that rare kinds are not missed.",

@@ -11,6 +11,7 @@ from traceeval.analyses.comparison import HIGHER, LEVELS, LOWER, Comparison
 from traceeval.analyses.metrics import COST, LATENCY
 from traceeval.analyses.population import Population
 from traceeval.analyses.tables import percent
+from traceeval.analyses.why import WhyChanged
 from traceeval.common.versions import split_version
 from traceeval.common.window import Window, iso
 from traceeval.common.wording import counted
@@ -18,11 +19,11 @@ from traceeval.contracts.evidence import before_thresholds
 from traceeval.contracts.model import Contract, load_contract
 from traceeval.contracts.selection import Selection, snapshot_for
 from traceeval.display.units import UNKNOWN, in_units
-from traceeval.reviews.markup import bullets, label, table, text
+from traceeval.reviews.markup import MOST_ROWS, bullets, label, some, table, text
 from traceeval.reviews.pictures import Block
 from traceeval.reviews.subject import NAMES, Subject, said, without_folders
 
-MOST_TOLD, MOST_ROWS = 4, 30
+MOST_TOLD = 4
 
 
 def change(subject: Subject) -> Iterator[Block]:
@@ -90,6 +91,9 @@ def _changed_traffic(subject: Subject, traffic: Population, last: Window) -> Ite
     if clear:
         yield "Among the requests that pass every rule but the thresholds, these changed most:"
         yield bullets(text(_told(row)) for row in clear[:MOST_TOLD])
+        why = WhyChanged(comparison, sides, None, None, clear[0]["metric"])
+        yield f"What accounts for the change in {NAMES[why.metric]}, with the last window as the baseline:"
+        yield some(list(map(text, why.sentences)), "`why` on the comparison shows")
     else:
         yield "Among the requests that pass every rule but the thresholds, no change is clear."
     shown = rows if len(rows) <= MOST_ROWS else clear + [row for row in rows if row not in clear]

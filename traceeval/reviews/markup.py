@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from traceeval.display.hiding import Hider, mask_texts
 from traceeval.display.results import UNKNOWN, markdown_text
 
+MOST_LISTED, MOST_ROWS = 6, 30
 _FIGURE = re.compile(rf"[-+$]*\d[\d,.]*(%| ms| s| min| h)?|{UNKNOWN}")
 
 
@@ -25,6 +26,12 @@ def label(column: str, value: object) -> str:
 
 def bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {item}" for item in items)
+
+
+def some(items: Sequence[str], elsewhere: str) -> str:
+    """The first few as bullets. `elsewhere` begins the sentence that counts the rest."""
+    rest = [f"{elsewhere} {len(items) - MOST_LISTED:,} more."] if len(items) > MOST_LISTED else []
+    return bullets([*items[:MOST_LISTED], *rest])
 
 
 def code(content: str, language: str = "text") -> str:

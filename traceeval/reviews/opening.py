@@ -6,13 +6,13 @@ from traceeval.analyses.filters import Rule
 from traceeval.analyses.metrics import LATENCY
 from traceeval.analyses.tables import percent
 from traceeval.common.wording import counted
-from traceeval.contracts.evidence import METRICS, Evidence
-from traceeval.reviews.markup import bullets, joined, label, masked, text
+from traceeval.contracts.evidence import Evidence
+from traceeval.reviews.markup import joined, label, masked, some, text
 from traceeval.reviews.pictures import Block, picture
 from traceeval.reviews.subject import NAMES, Subject, Threshold, exactly, said
 from traceeval.schema.mapping import OUTCOMES
 
-MOST_LISTED = 6
+_IN_AUDIT_TRAIL = "The audit trail has"
 
 
 def opening(subject: Subject) -> Iterator[Block]:
@@ -25,9 +25,8 @@ def opening(subject: Subject) -> Iterator[Block]:
     if not failed:
         yield _verdict(subject)
     if subject.snapshot:
-        bounded = {rule.column for rule in subject.contract.rules.all_rules()}
         evidence = Evidence(subject.contract, subject.snapshot)
-        for metric in [metric for column, metric in METRICS.items() if column in bounded] or [LATENCY]:
+        for metric in subject.metrics:
             yield picture(NAMES[metric], f"The {NAMES[metric]} of the traffic", evidence.chart(metric))
 
 
@@ -44,7 +43,7 @@ def _what(subject: Subject) -> Iterator[str]:
     rules = joined([f"its {text(said(rule))}" for rule in contract.rules.rules if not _is_routine(rule)])
     if branches := either(subject):
         yield f"A request is chosen when {f'{rules}, and ' if rules else ''}one of these holds:"
-        yield _some([f"Its {text(branch)}." for branch in branches])
+        yield some([f"Its {text(branch)}." for branch in branches], _IN_AUDIT_TRAIL)
     elif rules:
         yield f"A request is chosen when {rules}."
     if left := sum(line["removed"] for line in manifest["funnel"] if line["rule"].startswith("exclude ")):
@@ -72,7 +71,7 @@ def _why(subject: Subject) -> Iterator[str]:
     kinds = {"slowest" if each.rule.column == LATENCY else "costliest" for each in subject.thresholds}
     aim = f"The thresholds single out the {joined(sorted(kinds, reverse=True))} of such requests:"
     yield " ".join(filter(None, ["**Why.**", purpose, aim]))
-    yield _some([_threshold(each, subject.moved) for each in subject.thresholds])
+    yield some([_threshold(each, subject.moved) for each in subject.thresholds], _IN_AUDIT_TRAIL)
 
 
 def _threshold(threshold: Threshold, moved: bool) -> str:
@@ -90,11 +89,6 @@ def basis(entry: dict[str, object]) -> str:
     if wanted := entry.get("wanted_traces"):
         return f"the edge of the top {wanted}"
     return f"the {entry['quantile']}" if entry.get("quantile") else "a fixed value"
-
-
-def _some(items: list[str]) -> str:
-    rest = [f"The audit trail has {len(items) - MOST_LISTED:,} more."] if len(items) > MOST_LISTED else []
-    return bullets(items[:MOST_LISTED] + rest)
 
 
 def _verdict(subject: Subject) -> str:

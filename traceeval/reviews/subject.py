@@ -10,8 +10,9 @@ from typing import Any
 from traceeval.analyses.filters import OPERATORS, TOTAL, Rule
 from traceeval.analyses.metrics import COST, LATENCY
 from traceeval.analyses.population import Population
+from traceeval.analyses.quantiles import parse_level
 from traceeval.common.documents import plain_decimal
-from traceeval.contracts.evidence import before_thresholds, evidenced_thresholds, rule_of
+from traceeval.contracts.evidence import METRICS, before_thresholds, evidenced_thresholds, rule_of
 from traceeval.contracts.model import Contract
 from traceeval.contracts.shares import daily_shares
 from traceeval.display.units import in_units
@@ -58,6 +59,18 @@ class Subject:
     def by(self) -> list[str]:
         rules = self.contract.rules.all_rules()
         return ["scenario"] if any(rule.column == "scenario" for rule in rules) else []
+
+    @property
+    def metrics(self) -> list[str]:
+        """Those that the contract bounds, or else latency."""
+        bounded = {rule.column for rule in self.contract.rules.all_rules()}
+        return [metric for column, metric in METRICS.items() if column in bounded] or [LATENCY]
+
+    def tail(self, metric: str) -> str:
+        """The quantile of the metric's thresholds, if they share one above the median; else p95."""
+        entries = [each.entry for each in self.thresholds if METRICS[each.rule.column] == metric]
+        level, *others = {entry.get("quantile") or "p95" for entry in entries} or ["p95"]
+        return "p95" if others or parse_level(level) <= 0.5 else level
 
     @property
     def moved(self) -> bool:

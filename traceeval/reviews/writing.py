@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,13 +16,14 @@ from traceeval.display.hiding import mask_texts, masked_by, team_masker
 from traceeval.errors import TraceevalError
 from traceeval.exports.building import Recipe, as_recorded
 from traceeval.exports.folder import CONTRACT
-from traceeval.reviews import audit, pages
+from traceeval.reviews import audit, findings, pages
 from traceeval.reviews.change import change
 from traceeval.reviews.folder import HTML, MARKDOWN, write
 from traceeval.reviews.opening import opening
 from traceeval.reviews.pictures import Block, Picture
 from traceeval.reviews.subject import Subject, without_folders
 from traceeval.reviews.verdict import FAILED, PASSED, judge
+from traceeval.sources.keyed import TableLike
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def review(
     source: Source | str | Path | None = None,
     *,
     export: exports.Export | str | Path | None = None,
+    scores: TableLike | Sequence[TableLike] = (),
     out: str | Path | None = None,
     config: str | Path | None = None,
 ) -> Review:
@@ -53,6 +55,7 @@ def review(
         contract: A contract, or its path.
         source: As for `connect`. With an `export`, only a source that is given is read.
         export: The export to describe. By default exports/<selection_id>, and else a trial one.
+        scores: Labels or eval results on the export, as for `Export.scores`: one file or a list.
         out: The folder. By default reviews/<selection_id>.
         config: The team's settings, if not traceeval.yml.
 
@@ -86,11 +89,14 @@ def review(
             saved = typed_path(contract)
         elif real and not saved.exists():
             saved = made.path / CONTRACT
+        files = list(scores) if isinstance(scores, list | tuple) else [scores]
         with masked_by(masker):
             story = [
                 *opening(subject),
                 *(["## Commentary", commentary] if commentary else []),
                 *change(subject),
+                *findings.tail(subject),
+                *findings.scored(subject, files),
             ]
             end = [
                 *audit.audit_trail(subject),
