@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from traceeval import charts
+from traceeval.analyses.gate import Gate
 from traceeval.analyses.metrics import ALIASES, Columns, as_list
 from traceeval.analyses.population import Population
 from traceeval.analyses.quantiles import (
@@ -143,6 +144,23 @@ class Comparison(Answer):
                 for count in ("n", "n_unknown")
             },
         )
+
+    def gate(self, fail_on: str = "higher", tolerance: str | float = 0) -> Gate:
+        """A verdict for CI. See its `.ok`, `.verdict`, `.to_junit()` and `.to_summary()`.
+
+        Args:
+            fail_on: The change that is a regression: "higher", or "lower" for a score.
+            tolerance: How far a quantile may move that way, such as "10%".
+
+        Examples:
+            >>> week.compare("app_version", "2.3.0", "2.4.0").gate(tolerance="500%").verdict
+            'passed'
+        """
+        gate = Gate(
+            self.title, self.sides, self.by, self.metrics, self.levels, self.caveats, fail_on, tolerance
+        )
+        gate.labels = self.labels
+        return gate
 
     def chart(self) -> "charts.Chart":
         return _chart(self)

@@ -108,15 +108,16 @@ class Gate(Verdicts):
         by: list[str],
         metrics: list[str],
         levels: Sequence[Fraction],
-        fail_on: str = "higher",
-        tolerance: str | float = 0,
+        caveats: Sequence[str],
+        fail_on: str,
+        tolerance: str | float,
     ) -> None:
         if fail_on not in ("higher", "lower"):
             raise TraceevalError(f"`fail_on` is {fail_on!r}. Use 'higher', or 'lower' for a score.")
         allowed = parse_tolerance(tolerance)
         (old, old_partial), (new, new_partial) = (_samples(side, by, metrics) for side in sides)
         records, trials, traces, unknown = [], [], [], []
-        for key in sorted({*old, *new}, key=lambda key: [(part is None, part) for part in key]):
+        for key in sorted({*old, *new}, key=lambda key: sides[0].place(dict(zip(by, key, strict=True)))):
             groups = [side.get(key, (0, {})) for side in (old, new)]
             for metric in metrics:
                 pair = [samples.get(metric, _NOTHING) for _, samples in groups]
@@ -142,8 +143,7 @@ class Gate(Verdicts):
                 f"Cost is only partly known for {old_partial:,} traces of the baseline and {new_partial:,} "
                 "of the candidate, which can hide a rise."
             )
-        notes += dict.fromkeys(note for side in sides for note in side.notes())
-        super().__init__(title, rows, subject, traces, notes)
+        super().__init__(title, rows, subject, traces, [*notes, *caveats])
 
 
 def parse_tolerance(given: str | float) -> float:

@@ -118,7 +118,7 @@ class Population:
             return self
         if isinstance(where, Mapping):
             try:
-                where = parse_where(where, self.snapshot.labels)
+                where = parse_where(where, self.snapshot.label_types)
             except ValueError as error:
                 raise TraceevalError(f"The filter: {error}") from None
 

@@ -7,6 +7,7 @@ import typer
 from traceeval.cli.app import (
     ByOption,
     ChartOption,
+    ColumnsOption,
     ConfigOption,
     ContractsOption,
     Format,
@@ -35,6 +36,7 @@ def costs(
     since: Since = None,
     until: Until = None,
     where: WhereOption = None,
+    columns: ColumnsOption = None,
     form: FormatOption = Format.table,
     chart: ChartOption = None,
     pricing: PricingOption = None,
@@ -42,7 +44,7 @@ def costs(
     config: ConfigOption = None,
 ) -> None:
     """Spend per group, the share of the costliest 1% and of retries, and how much is not known."""
-    snapshot = open_snapshot(source, since, until, pricing, config, contracts)
+    snapshot = open_snapshot(source, since, until, pricing, config, contracts, columns)
     result = snapshot.costs(by or "scenario", where=parse_rules(where))
     show({"model": result.by_model, "state": result.by_state}[split]() if split else result, form, chart)
 
@@ -59,6 +61,7 @@ def what_if(
     since: Since = None,
     until: Until = None,
     where: WhereOption = None,
+    columns: ColumnsOption = None,
     form: FormatOption = Format.table,
     chart: ChartOption = None,
     pricing: PricingOption = None,
@@ -72,7 +75,7 @@ def what_if(
     if not (model or rates or cached_share) or not all(map(all, pairs)):
         raise TraceevalError("Say what is to differ: --model OLD=NEW, --rates or --cached-share.")
     other = exploring_prices(rates, contracts) or rates if rates else None
-    today = open_snapshot(source, since, until, pricing, config, contracts).costs(
+    today = open_snapshot(source, since, until, pricing, config, contracts, columns).costs(
         by or "scenario", where=parse_rules(where)
     )
     show(today.what_if({old: new for old, _, new in pairs}, other, cached_share), form, chart)
@@ -86,6 +89,7 @@ def breakdown(
     since: Since = None,
     until: Until = None,
     where: WhereOption = None,
+    columns: ColumnsOption = None,
     form: FormatOption = Format.table,
     chart: ChartOption = None,
     pricing: PricingOption = None,
@@ -93,52 +97,6 @@ def breakdown(
     config: ConfigOption = None,
 ) -> None:
     """Model, retry, retrieval, tool and queue time of tail traces beside typical ones."""
-    snapshot = open_snapshot(source, since, until, pricing, config, contracts)
+    snapshot = open_snapshot(source, since, until, pricing, config, contracts, columns)
     result = snapshot.breakdown(by or "scenario", tail, where=parse_rules(where))
-    show(result, form, chart)
-
-
-@app.command()
-def compare(
-    source: SourceArgument = None,
-    on: Annotated[
-        str | None, typer.Option(help="The column whose two values are compared. Default: app_version.")
-    ] = None,
-    baseline: Annotated[
-        str | None, typer.Option(help="Needed if the column has more than two values.")
-    ] = None,
-    candidate: Annotated[
-        str | None, typer.Option(help="The value that is compared with the baseline.")
-    ] = None,
-    at: Annotated[
-        str | None, typer.Option(help="In place of --on: compare before this time with after it.")
-    ] = None,
-    by: ByOption = None,
-    metric: Annotated[list[str] | None, typer.Option(help="In place of latency and cost.")] = None,
-    level: Annotated[list[str] | None, typer.Option(help="In place of p50, p95 and p99.")] = None,
-    since: Since = None,
-    until: Until = None,
-    where: WhereOption = None,
-    form: FormatOption = Format.table,
-    chart: ChartOption = None,
-    pricing: PricingOption = None,
-    contracts: ContractsOption = HERE.contracts,
-    config: ConfigOption = None,
-) -> None:
-    """The change between two releases, routes or windows within each scenario, with 95% intervals."""
-    from traceeval.analyses.comparison import LEVELS
-    from traceeval.analyses.tails import METRICS
-
-    if at and (on or baseline or candidate):
-        raise TraceevalError("--at compares two windows. Leave out --on, --baseline and --candidate.")
-    snapshot = open_snapshot(source, since, at or until, pricing, config, contracts)
-    result = snapshot.compare(
-        open_snapshot(source, at, until, pricing, config, contracts) if at else on,
-        baseline,
-        candidate,
-        by=by or "scenario",
-        metrics=metric or METRICS,
-        levels=level or LEVELS,
-        where=parse_rules(where),
-    )
     show(result, form, chart)

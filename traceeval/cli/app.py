@@ -74,6 +74,9 @@ ByOption = Annotated[
     typer.Option(help="A column, `day`, `hour` or bands such as input_tokens=2000,8000. May be repeated."),
 ]
 ChartOption = Annotated[Path | None, typer.Option(help="Also save the chart as .png, .svg or .html.")]
+ColumnsOption = Annotated[
+    list[Path] | None, typer.Option(help="A file of your own columns, such as scores. May be repeated.")
+]
 ConfigOption = Annotated[Path | None, typer.Option(help="The team's settings. Default: ./traceeval.yml.")]
 
 
@@ -96,10 +99,14 @@ def open_snapshot(
     pricing: str | None = None,
     config: Path | None = None,
     contracts: Path = HERE.contracts,
+    columns: list[Path] | None = None,
 ) -> "Snapshot":
     from traceeval.api.source import connect
 
-    return connect(source, config=config).snapshot(since, until, pricing=pricing, contracts=contracts)
+    snapshot = connect(source, config=config).snapshot(since, until, pricing=pricing, contracts=contracts)
+    for path in columns or []:
+        snapshot = snapshot.with_columns(path)
+    return snapshot
 
 
 def parse_rules(pairs: list[str] | None) -> dict[str, Any] | None:

@@ -9,6 +9,7 @@ import typer
 from traceeval.cli.app import (
     ByOption,
     ChartOption,
+    ColumnsOption,
     ConfigOption,
     ContractsOption,
     Format,
@@ -32,6 +33,7 @@ def roots(
     since: Since = None,
     until: Until = None,
     where: WhereOption = None,
+    columns: ColumnsOption = None,
     form: FormatOption = Format.table,
     pricing: PricingOption = None,
     contracts: ContractsOption = HERE.contracts,
@@ -41,7 +43,7 @@ def roots(
     from traceeval.analyses.listing import write_roots
     from traceeval.analyses.population import Population
 
-    snapshot = open_snapshot(source, since, until, pricing, config, contracts)
+    snapshot = open_snapshot(source, since, until, pricing, config, contracts, columns)
     write_roots(
         Population.of(snapshot, parse_rules(where), all_traces=True), sys.stdout, sys.stderr, form.value
     )
@@ -57,6 +59,7 @@ def tails(
     since: Since = None,
     until: Until = None,
     where: WhereOption = None,
+    columns: ColumnsOption = None,
     form: FormatOption = Format.table,
     chart: ChartOption = None,
     pricing: PricingOption = None,
@@ -67,7 +70,7 @@ def tails(
     from traceeval.analyses.tails import LEVELS
     from traceeval.api.snapshot import USUAL
 
-    snapshot = open_snapshot(source, since, until, pricing, config, contracts)
+    snapshot = open_snapshot(source, since, until, pricing, config, contracts, columns)
     result = snapshot.tails(
         by or USUAL, of=of, metrics=metric, levels=level or LEVELS, where=parse_rules(where)
     )
@@ -83,6 +86,7 @@ def trend(
     since: Since = None,
     until: Until = None,
     where: WhereOption = None,
+    columns: ColumnsOption = None,
     form: FormatOption = Format.table,
     chart: ChartOption = None,
     pricing: PricingOption = None,
@@ -93,7 +97,7 @@ def trend(
     from traceeval.analyses.tails import METRICS
     from traceeval.analyses.trend import DAILY_LEVELS
 
-    snapshot = open_snapshot(source, since, until, pricing, config, contracts)
+    snapshot = open_snapshot(source, since, until, pricing, config, contracts, columns)
     result = snapshot.trend(
         by or "scenario", metrics=metric or METRICS, levels=level or DAILY_LEVELS, where=parse_rules(where)
     )
@@ -107,6 +111,7 @@ def trace(
     since: Since = None,
     until: Until = None,
     where: WhereOption = None,
+    columns: ColumnsOption = None,
     form: FormatOption = Format.table,
     chart: ChartOption = None,
     pricing: PricingOption = None,
@@ -116,5 +121,5 @@ def trace(
     """One trace's spans, with masked content. With a source in the settings, the id alone will do."""
     if source and not trace_id and re.fullmatch("[0-9a-fA-F]{32}", source):
         source, trace_id = None, source
-    snapshot = open_snapshot(source, since, until, pricing, config, contracts)
+    snapshot = open_snapshot(source, since, until, pricing, config, contracts, columns)
     show(snapshot.trace(trace_id, where=parse_rules(where)), form, chart)

@@ -1,7 +1,7 @@
 """A snapshot's data: the three tables of a window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from typing import Self
@@ -42,6 +42,8 @@ class SnapshotData:
     notes: list[str]
     batches: list[Batch]
     """The window in pieces that fit in memory."""
+    joined: dict[str, str] = field(default_factory=dict)
+    """The type of each column that `with_columns` added."""
 
     @classmethod
     def take(cls, source: TraceSource, since: Bound, until: Bound, prices: PriceTable | None) -> Self:
@@ -94,7 +96,12 @@ class SnapshotData:
 
     @property
     def labels(self) -> list[str]:
-        return list(self.source.settings.labels)
+        """The team's own columns: the labels of traceeval.yml, and those that were joined."""
+        return list(self.label_types)
+
+    @property
+    def label_types(self) -> dict[str, str]:
+        return dict.fromkeys(self.source.settings.labels, "string") | self.joined
 
     @property
     def ranges(self) -> list[Scan]:
