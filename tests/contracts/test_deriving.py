@@ -1,11 +1,16 @@
 from decimal import Decimal
+from pathlib import Path
 
+import ibis
 import pytest
 
 import traceeval as te
-from tests.contracts.traffic import parse, snapshot, trace
+from tests import otlp
+from tests.contracts.traffic import WEEK, contract, parse, snapshot, trace
 from traceeval.clickhouse.engine import Engine
+from traceeval.contracts.evidence import Evidence
 from traceeval.contracts.selection import Selection
+from traceeval.pricing.table import installed
 
 
 def ladder(scenario, step, n=400, first_day=0):
@@ -102,8 +107,10 @@ def test_forms_of_thresholds(week, asked, values, selected):
         ({"scenario": "chat", "latency": "p99.9"}, "has 400 traces and needs 3,688"),
         ({"latency": "top900"}, "only 800 pass"),
         ({"latency": "1000s"}, "`latency_ms_gte` leaves none"),
-        ({"scenario": "caht"}, "No trace in the window has scenario 'caht'"),
-        ({"scenario": ["chat", "caht"]}, "No trace has the scenario caht"),
+        ({"scenario": "caht"}, "did you mean `chat`? There are: chat, іздеу"),
+        ({"scenario": ["chat", "caht"]}, "did you mean `chat`?"),
+        ({"environment": "prodution"}, "did you mean `production`?"),
+        ({"where": ibis._.outcome == "success"}, "Give `where` as a dict"),
         ({"scenario": "chat", "latency": {"chat": 5, "caht": 5}}, "caht, which is not a chosen"),
         ({"scenario": "each", "latency": {"chat": 5}}, "has no threshold"),
         ({"latency": 0.99}, "Write a quantile as p99"),
@@ -112,6 +119,7 @@ def test_forms_of_thresholds(week, asked, values, selected):
         ({"cost": "5s"}, "is not a threshold"),
         ({"latency": "p100"}, "is not a quantile"),
         ({"cost": "p90", "cost_states": "estimated"}, "known for no trace"),
+        ({"scenario": 404}, "Give a name in quotes"),
         ({"combine": "xor"}, "`combine`"),
         ({"where": {"latency_ms_gte": 5}}, "Keep one"),
         ({"where": {"scenario_in": ["chat"]}, "scenario": "іздеу"}, "Keep one"),
@@ -205,6 +213,100 @@ def test_trace_text_with_personal_data_stays_out_of_the_contract(tmp_path):
     contract = found.derive("slow", scenario="chat", latency=1)
     assert "dana.k" not in contract.to_yaml()
     assert contract.evidence["selected"] == 10
-    with pytest.raises(te.TraceevalError, match="hold personal data") as refusal:
-        found.derive("slow", scenario="each", latency=1)
-    assert "dana.k" not in str(refusal.value)
+    contract = found.derive("slow", scenario="each", latency=1)
+    assert "dana.k" not in contract.to_yaml()
+    assert contract.rules.scenario == "chat"
+    assert "personal data are left out, with 1 trace" in repr(Evidence(contract))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "chosen", "said"),
+    [
+        ({"eu": 2, "us": 3, None: 1}, "us", "leaves out 3 traces: those with no environment, eu."),
+        ({"staging": 3, "Prod": 1}, "Prod", "leaves out 3 traces: staging."),
+        ({"staging": 1, None: 2}, None, "so all count"),
+    ],
+)
+def test_mixed_environments_are_chosen_from_with_a_word(sizes, chosen, said):
+    week = snapshot(
+        trace(f"{name}{k}", 5, root={"deployment.environment.name": name})
+        for name, n in sizes.items()
+        for k in range(n)
+    )
+    derived = week.derive("slow", latency=1)
+    assert derived.rules.written().get("environment") == chosen
+    assert derived.evidence["selected"] == (sizes[chosen] if chosen else 3)
+    assert said in derived.evidence["notes"][0]
+
+
+def stock_traffic():
+    """Routes for names, tokens for cost, and no attribute of ours."""
+    call = {"gen_ai.operation.name": "chat", "gen_ai.system": "openai", "gen_ai.request.model": "gpt-4o"}
+    for k, name in enumerate(["GET /users/81723", "GET /users/5512", "POST /chat, v2: [beta]"] * 3, 1):
+        usage = {"gen_ai.usage.input_tokens": 1000 * k, "gen_ai.usage.output_tokens": 10}
+        root = otlp.span(f"s{k}", 1, None, {"input.value": "Hi"}, ms=k, name=name)
+        yield [root, otlp.span(f"s{k}", 2, 1, call | usage, ms=1)]
+
+
+def test_derive_names_the_prices_and_saving_pins_them(cli):
+    week = snapshot(stock_traffic())
+    sampling = {"seed": 1, "strata": ["scenario", "outcome"], "quotas": {"GET /users/{id}/success": 1}}
+    derived = week.derive("costly", scenario="each", cost="top2", sampling=sampling)
+    assert derived.pricing_version == installed().version
+    assert "Cost" in str(Evidence(derived, week).chart().to_dict()["title"])
+    path = derived.save(None)
+    assert Path(f"contracts/pricing/{installed().version}.yml").read_bytes() == installed().content
+    assert te.export(path, "spans.jsonl").records().scenario.tolist() == ["GET /users/{id}"]
+
+    _, out, err = cli("derive", "c", "--source", "spans.jsonl", "--cost", "top2", "--contracts", "other")
+    assert "cost ≥ $0.0201 selects 2 traces" in err
+    assert te.load_contract(out.strip()).pricing_version == installed().version
+    assert te.check("other").to_pandas().file.tolist() == ["c-v1.yml", f"pricing/{installed().version}.yml"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        (
+            {"where": {"total_cost_usd_gte": 0.001}},
+            "add `cost_states: [billed, estimated]` and `pricing_version",
+        ),
+        (
+            {"where": {"any_of": [{"total_cost_usd_gte": 0.001}]}, "pricing_version": installed().version},
+            "add `cost_states: [billed, estimated]`.",
+        ),
+        ({"where": {"scenario": "GET /user/{id}"}}, "did you mean `GET /users/{id}`?"),
+        ({"where": {"any_of": [{"scenario": "GET /user/{id}"}]}}, "did you mean `GET /users/{id}`?"),
+    ],
+)
+def test_a_written_contract_that_selects_nothing_is_told_why(fields, message):
+    source = snapshot(stock_traffic()).source
+    with pytest.raises(te.TraceevalError) as error:
+        te.export(contract(**fields), source)
+    assert message in str(error.value)
+    assert "Loosen" not in str(error.value)
+
+
+def test_a_window_that_ends_in_the_future_is_refused(cli, week):
+    with pytest.raises(te.TraceevalError, match="ends in the future"):
+        week.source.snapshot("2062-06-01", "2062-06-02").derive("slow")
+    Path("c.yml").write_text(
+        contract(pricing_version=installed().version).to_yaml().replace(WEEK[1], "2062-06-08")
+    )
+    assert "ends in the future" in cli("save", "c.yml")[2]
+    assert not Path("contracts").exists()
+
+
+def test_a_contract_is_titled_by_the_version_that_saving_gave_it(week):
+    week.derive("slow", latency=1).save()
+    second = week.derive("slow", latency=2)
+    assert Evidence(second).title == "Thresholds of slow"
+    second.save()
+    assert Evidence(second).title == "Thresholds of slow-v2"
+    assert second.filter_sha256 == te.load_contract("contracts/slow-v2.yml").filter_sha256
+
+
+def test_a_misspelt_masking_policy_publishes_nothing(week):
+    with pytest.raises(te.TraceevalError, match="redacton"):
+        week.derive("slow", payload_policy_version="redacton-v1").save()
+    assert not Path("contracts").exists()

@@ -137,6 +137,6 @@ def test_an_id_matches_in_either_case(week):
 
 def test_only_a_misspelled_outcome_is_pointed_out(week):
     selection = Selection(contract(where={"outcome_in": ["success", "partial", "sucess"]}), week[0])
-    assert [note for note in selection.funnel.notes if "outcome" in note] == [
-        "No trace in the window has outcome 'sucess'."
-    ]
+    (note,) = (note for note in selection.funnel.notes if "outcome" in note)
+    assert "sucess; did you mean `success`?" in note
+    assert "partial" not in note

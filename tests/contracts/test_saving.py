@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -92,8 +93,13 @@ for ms in range(int(sys.argv[1]), 20, 2):
     print(base.changed(where={"latency_ms_gte": ms}).save(), ms)
 """
     Path("c.yml").write_text(contract().to_yaml())
+    Path("0").mkdir(), Path("1").mkdir()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    savers = [subprocess.Popen([sys.executable, "-c", script, first], **pipes) for first in "01"]
+    savers = [
+        # Two users of a shared folder have a temporary folder each, so no lock can lie there.
+        subprocess.Popen([sys.executable, "-c", script, first], env=os.environ | {"TMPDIR": first}, **pipes)
+        for first in "01"
+    ]
     for saver in savers:
         saver.stdout.readline()
     for saver in savers:
@@ -104,3 +110,16 @@ for ms in range(int(sys.argv[1]), 20, 2):
     checked = te.check()
     assert checked.ok
     assert not checked.notes
+
+
+def test_saving_needs_no_right_to_another_users_files():
+    slower_than(1).save()
+    for path in Path("contracts").iterdir():
+        path.chmod(0o444)
+    assert slower_than(2).save().stem == "c-v2"
+    assert {path.name for path in Path("contracts").iterdir()} == {
+        "c-v1.yml",
+        "c-v2.yml",
+        "contracts.lock",
+        SCHEMA_FILE,
+    }

@@ -1,7 +1,6 @@
 """A snapshot's menu of questions."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from traceeval.analyses import comparison
@@ -19,15 +18,16 @@ from traceeval.analyses.trace import Trace
 from traceeval.analyses.trend import DAILY_LEVELS, Trend
 from traceeval.analyses.why import Why
 from traceeval.contracts.deriving import PickOptions, derive
-from traceeval.contracts.drift import TOLERANCE, Drift
-from traceeval.contracts.model import Contract, load_contract
+from traceeval.contracts.drift import drift
 from traceeval.contracts.picker import Picker
+from traceeval.contracts.rolling import roll
 from traceeval.display.results import Result
 from traceeval.doctor import Diagnosis, diagnose
 from traceeval.errors import TraceevalError
 from traceeval.schema.columns import LATENCY
 from traceeval.snapshots.data import SnapshotData
 from traceeval.snapshots.facts import SYNTHETIC
+from traceeval.snapshots.joined import with_columns
 
 USUAL = "(the usual)"
 
@@ -309,19 +309,9 @@ class Snapshot(SnapshotData):
         return Picker(self, name, scenario, metric, **options)
 
     derive = derive
-
-    def drift(self, contract: Contract | str | Path, tolerance: float = TOLERANCE) -> Drift:
-        """Whether the thresholds of a derived contract still fit this traffic.
-
-        Args:
-            contract: A contract that `derive` made, or its path.
-            tolerance: The ratio by which the share of traces past a threshold may change.
-
-        Examples:
-            >>> week.drift(week.derive("eval-slow", latency="p95")).ok
-            True
-        """
-        return Drift(contract if isinstance(contract, Contract) else load_contract(contract), self, tolerance)
+    drift = drift
+    roll = roll
+    with_columns = with_columns
 
     def doctor(self) -> Diagnosis:
         """What the instrumentation lacks, and the fix.

@@ -1,7 +1,7 @@
 """Thresholds from a snapshot, with the evidence for them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
@@ -15,12 +15,12 @@ from traceeval.analyses.quantiles import Group, level_name, needed_for_interval,
 from traceeval.clickhouse import functions as ch
 from traceeval.common import documents, versions
 from traceeval.common.wording import listed
-from traceeval.contracts.model import SCHEMA_VERSION, Contract
+from traceeval.contracts import defaults
+from traceeval.contracts.columns import KINDS
+from traceeval.contracts.model import SCHEMA_VERSION, Contract, refuse_future
 from traceeval.contracts.selection import Selection
-from traceeval.contracts.shares import at_least, daily_shares, threshold_rule
-from traceeval.display.results import mask_texts
+from traceeval.contracts.shares import at_least, daily_shares, share_evidence, threshold_rule
 from traceeval.errors import TraceevalError
-from traceeval.schema.mapping import OUTCOMES
 from traceeval.snapshots.data import SnapshotData
 
 Threshold = str | int | float | Decimal
@@ -30,7 +30,6 @@ EACH = "each"
 AUTO = "auto"
 AUTO_LEVELS = tuple(map(parse_level, ("p99", "p95", "p90", "p50")))
 EXCLUDE = ("synthetic_traffic", "deleted_user_data")
-PRODUCTION = ("production", "prod")
 RULE_KEYS = {LATENCY: "latency_ms_gte", COST: "total_cost_usd_gte"}
 
 
@@ -123,11 +122,11 @@ def derive(
             it is "p99".
         cost: The same, in dollars.
         combine: "and" for slow and costly, "or" for slow or costly.
-        environment: By default production, when there are several. "any" takes all.
+        environment: By default production, or else the busiest. "any" takes all.
         outcomes: By default all.
         exclude: By default every exclusion, less `missing_root_input` if no trace has an input.
         cost_states: The known parts that count as cost.
-        where: More rules.
+        where: More rules, as a dict.
         description: What the dataset is for.
         sampling: As in a contract's file.
         scenarios: As in a contract's file: what is right for each scenario.
@@ -139,10 +138,10 @@ def derive(
         >>> contract.selection_id, contract.where["latency_ms_gte"]
         ('eval-slowest-v1', Decimal('8000'))
     """
-    if combine not in ("and", "or"):
-        raise TraceevalError(
-            f"`combine` is {combine!r}. Use 'and' for slow and costly, 'or' for slow or costly."
-        )
+    _check_arguments(
+        name, combine, where, scenario=scenario, environment=environment, outcomes=outcomes, exclude=exclude
+    )
+    refuse_future(snapshot.window)
     fields = {
         "description": description,
         "sampling": sampling,
@@ -165,38 +164,48 @@ def derive(
         "schema_version": SCHEMA_VERSION,
         **{key: value for key, value in fields.items() if value is not None},
     }
-    used = str([list(rules), fields.get("sampling")])
-    if labels := [label for label in snapshot.labels if re.search(rf"\b{label}(_in)?\b", used)]:
-        written["labels"] = labels
+    written |= {
+        "labels": [label for label in snapshot.labels if label not in snapshot.joined],
+        "columns": {column: KINDS[dtype] for column, dtype in snapshot.joined.items()},
+    }
 
     def contract_with(more: Mapping[str, Any]) -> Contract:
-        return documents.validate(Contract, written | {"where": rules | dict(more)}, name)
+        return documents.validate(Contract, written | {"where": rules | dict(more)}, name).as_draft()
 
+    first = contract_with({})
+    written["labels"] = sorted(first.used_columns & set(first.labels)) or None
     given = {"scenario": chosen or each_scenario, "environment": environment, "outcome": outcomes}
     given |= {threshold_rule(metric, Decimal(0)).column: each is not None for metric, each in asked.items()}
-    for rule in contract_with({}).rules.rules:
+    for rule in first.rules.rules:
         if given.get(rule.column) and rule.operator != "lt":
             raise TraceevalError(
                 f"`where` has `{rule.key}`, which another argument also sets. Keep one of the two."
             )
     rules |= {"scenario_in": chosen} if chosen else {}
     widest = Selection(contract_with({}), snapshot)
-    seen = snapshot.engine.rows(
-        widest.rows.select("environment", "outcome", "root_input_available").distinct()
-    )
+    if chosen and (unknown := widest.unknown_values().get("scenario")):
+        raise TraceevalError(unknown)
+    kinds = ["environment", "outcome", "root_input_available"]
+    seen = snapshot.engine.rows(widest.rows.aggregate(by=kinds, traces=widest.rows.count()))
+    if not seen:
+        widest.require_traces()
     if exclude is None and (with_input := [row for row in seen if row["root_input_available"] is not False]):
         seen, written["exclude"] = with_input, [*EXCLUDE, "missing_root_input"]
-    rules |= _population_rules(widest.contract, seen, environment, outcomes)
+    notes: list[str] = []
+    ruled = {rule.column for rule in first.rules.rules}
+    if environment is None and "environment" not in ruled:
+        environment = defaults.environments(seen, notes)
+    if metrics.as_list(environment) not in ([], ["any"]):
+        rules["environment_in"] = metrics.as_list(environment)
+    if "outcome" not in ruled and (kept := defaults.outcomes(seen, outcomes)):
+        rules["outcome_in"] = kept
     base = Selection(contract_with({}), snapshot)
     population = Population(snapshot, base.traffic, base.contract.cost_states, snapshot.facts.weighted)
-    if each_scenario and (personal := _personal(chosen := _scenarios(population))):
-        raise TraceevalError(
-            f"These scenarios hold personal data, which a contract would carry into its exports: "
-            f"{listed(personal)}. Name the scenarios that you want."
-        )
+    chosen = defaults.scenarios(population, notes) if each_scenario else chosen
     if stray := named - set(chosen):
         raise TraceevalError(
-            f"A threshold is given for {listed(sorted(stray))}, which is not a chosen scenario."
+            f"A threshold is given for {listed(sorted(stray))}, which is not a chosen scenario. "
+            f"Those are: {listed(chosen)}."
         )
     requests = _requests(asked, chosen or [None])
     levels = {request.level for request in requests if request.level}
@@ -219,52 +228,27 @@ def derive(
             "`where` cannot have `any_of` here, as the thresholds need it. Derive one scenario with 'and'."
         )
     rules |= {"scenario_in": chosen} if chosen else {}
-    selection = Selection(contract_with(threshold_rules), snapshot)
-    (counted,) = snapshot.engine.rows(selection.rows.aggregate(traces=selection.rows.count()))
-    if not counted["traces"]:
-        selection.require_traces()
-    summary = {
-        "window": selection.contract.source_window.written(),
-        "snapshot": snapshot.fingerprint,
-        "rules_sha256": selection.contract.rules_sha256,
-        "selected": counted["traces"],
-        **({"weighted": True} if population.weighted else {}),
-    }
-    return selection.contract.changed(evidence=summary | {"thresholds": evidence}).priced_by(snapshot.prices)
+    contract = contract_with(threshold_rules).drafted_on(snapshot)
+    summary = Selection(contract, snapshot).summary() | ({"notes": notes} if notes else {})
+    return contract.changed(evidence=summary | {"thresholds": evidence})
 
 
-def _population_rules(
-    base: Contract, seen: list[dict[str, Any]], environment: metrics.Columns, outcomes: metrics.Columns
-) -> dict[str, Any]:
-    """The environment and outcomes, written out so that new ones do not slip into a later run."""
-    present = {row["environment"] for row in seen}
-    ruled = {rule.column for rule in base.rules.rules}
-    if environment is None and "environment" not in ruled and present - {None}:
-        production = sorted(name for name in present if name and name.lower() in PRODUCTION)
-        if len(present) > 1 and not production:
-            names = listed(sorted(name or "none" for name in present))
-            raise TraceevalError(
-                f"These traces mix environments ({names}). Name one with `environment`, or 'any'."
-            )
-        environment = production or (None if _personal(sorted(present)) else sorted(present))
-    rules: dict[str, Any] = {}
-    if metrics.as_list(environment) not in ([], ["any"]):
-        rules["environment_in"] = metrics.as_list(environment)
-    found = [row["outcome"] for row in seen]
-    if outcomes or ("outcome" not in ruled and all(found) and not _personal(found)):
-        rules["outcome_in"] = metrics.as_list(outcomes) or [*OUTCOMES, *found]
-    return rules
-
-
-def _personal(texts: list[str]) -> list[str]:
-    """The masked form of each text that masking changes. A contract is shared as it is, so it gets none."""
-    texts = [text for text in texts if text not in OUTCOMES]
-    return [safe for text, safe in zip(texts, mask_texts(texts), strict=True) if safe != text]
-
-
-def _scenarios(population: Population) -> list[str]:
-    found = population.snapshot.engine.rows(population.rows.select("scenario").distinct())
-    return sorted(row["scenario"] for row in found if row["scenario"] is not None)
+def _check_arguments(name: object, combine: object, where: object, **lists: object) -> None:
+    """A notebook's parameters may be of any type."""
+    if not isinstance(name, str):
+        raise TraceevalError(f"`name` is {name!r}. Give text, such as 'eval-slow'.")
+    if combine not in ("and", "or"):
+        raise TraceevalError(
+            f"`combine` is {combine!r}. Use 'and' for slow and costly, 'or' for slow or costly."
+        )
+    if not isinstance(where, Mapping | None):
+        raise TraceevalError(
+            "A contract holds rules, not an ibis test. Give `where` as a dict, such as "
+            "{'route_class': 'fast', 'input_tokens_gte': 2000}."
+        )
+    for argument, value in lists.items():
+        if not isinstance(value, Iterable | None):
+            raise TraceevalError(f"`{argument}` is {value!r}. Give a name in quotes, or a list of names.")
 
 
 def _requests(asked: Mapping[str, Thresholds], scenarios: Sequence[str | None]) -> list[Request]:
@@ -299,7 +283,7 @@ def _refuse_open_intervals(requests: list[Request], groups: Mapping[Any, Group])
     if problems:
         raise TraceevalError(
             f"Too few traces for a closed 95% interval: {listed(problems, separator='; ')}. "
-            "Take a longer window, a lower quantile or a fixed value."
+            "Take a longer window, a lower quantile, `auto` or a fixed value."
         )
 
 
@@ -336,18 +320,8 @@ def _evidence(
         entry["n"] = found.n
         if request.metric == COST:
             entry |= {"n_partial": group.extras.get("n_partial", 0), "n_unknown": group.traces - found.n}
-        share = sum(day.weight_above for day in days) / sum(day.weight for day in days)
-        entry["share_at_or_above"] = _rounded(share)
-        entry["daily"] = [
-            {"day": day.day, "n": day.n, "share_at_or_above": _rounded(day.weight_above / day.weight)}
-            for day in days
-        ]
-        entries.append(entry)
+        entries.append(entry | share_evidence(days, population.weighted))
     return entries
-
-
-def _rounded(share: float) -> Decimal:
-    return Decimal(f"{share:.4g}")
 
 
 def _values_of_top(

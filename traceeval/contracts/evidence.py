@@ -1,5 +1,6 @@
 """What a contract's thresholds rest on, and the traffic that they cut."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -10,11 +11,13 @@ from traceeval.analyses.metrics import COST, LATENCY
 from traceeval.analyses.population import Population
 from traceeval.analyses.tables import interval_text, percent
 from traceeval.analyses.tails import LEVELS, Tails
+from traceeval.common.wording import listed
 from traceeval.contracts.funnel import Funnel
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection
-from traceeval.contracts.shares import threshold_rule
+from traceeval.contracts.shares import daily_shares, share_evidence, threshold_rule
 from traceeval.display.results import UNKNOWN, Result
+from traceeval.display.units import in_units
 from traceeval.snapshots.data import SnapshotData
 
 METRICS = {LATENCY: LATENCY, TOTAL: COST}
@@ -27,6 +30,8 @@ class Evidence(Result):
     def __init__(self, contract: Contract, snapshot: SnapshotData | None = None) -> None:
         self.contract, self._snapshot = contract, snapshot
         self.entries = evidenced_thresholds(contract)
+        if self.entries and snapshot and contract.evidence.get("window") != contract.source_window.written():
+            self.entries = _measured_thresholds(contract, snapshot)  # the window was moved by hand
         rows = pd.DataFrame([_row(entry) for entry in self.entries]).dropna(axis=1, how="all")
         if self.entries:
             notes = ["The share is of the traces with a known value, at or above the threshold."]
@@ -34,7 +39,9 @@ class Evidence(Result):
                 notes.append("The store was sampled, so these are weighted estimates.")
         else:
             notes = ["The contract has no evidence for its rules as they stand: they were set by hand."]
-        super().__init__(f"Thresholds of {contract.selection_id}", rows, notes)
+        if contract.evidence.get("rules_sha256") == contract.rules_sha256:
+            notes += contract.evidence.get("notes", [])
+        super().__init__(f"Thresholds of {contract.title}", rows, notes)
 
     @property
     def daily(self) -> Result:
@@ -64,8 +71,10 @@ class Evidence(Result):
     def funnel(self) -> Funnel:
         return Selection(self.contract, self.snapshot).funnel
 
-    def chart(self, metric: str = LATENCY) -> "charts.Chart":
+    def chart(self, metric: str | None = None) -> "charts.Chart":
         """The thresholds on the distribution of the traces that pass every other rule."""
+        bounded = {rule.column for rule in _bounds(self.contract.rules.all_rules())}
+        metric = metric or (COST if bounded == {TOTAL} else LATENCY)
         by = (
             "scenario" if any(rule.column == "scenario" for rule in self.contract.rules.all_rules()) else None
         )
@@ -75,13 +84,16 @@ class Evidence(Result):
 
 def _row(entry: dict[str, Any]) -> dict[str, Any]:
     wanted = entry.get("wanted_traces")
+    low, high = entry.get("interval", (None, None))
     counts = (entry.get(name) for name in ("n_partial", "n_unknown"))
     return {
         "scenario": entry.get("scenario"),
         "metric": entry["metric"],
-        "threshold": f"{rule_of(entry).value:,f}",
+        "threshold": in_units(rule_of(entry).value, entry["metric"], exact=True),
         "basis": entry.get("quantile") or (f"top {wanted}" if wanted else "fixed value"),
-        "95% interval": interval_text(*entry["interval"]) if "interval" in entry else UNKNOWN,
+        "95% interval": interval_text(low, high, lambda end: in_units(end, entry["metric"]))
+        if "interval" in entry
+        else UNKNOWN,
         "n": entry["n"],
         **dict(zip(("n_partial", "n_unknown"), counts, strict=True)),
         "share": percent(float(entry["share_at_or_above"])),
@@ -108,15 +120,50 @@ def evidenced_thresholds(contract: Contract) -> list[dict[str, Any]]:
     return entries if holds else []
 
 
+def measured(contract: Contract, snapshot: SnapshotData) -> dict[str, Any]:
+    """The evidence for a contract's rules as they stand."""
+    summary = Selection(contract, snapshot).summary()
+    entries = _measured_thresholds(contract, snapshot)
+    before = {entry.get("scenario") for entry in evidenced_thresholds(contract)}
+    if gone := sorted(filter(None, before - {entry.get("scenario") for entry in entries})):
+        summary["notes"] = [f"This window has no trace to measure for {listed(gone)}."]
+    return summary | ({"thresholds": entries} if entries else {})
+
+
+def _measured_thresholds(contract: Contract, snapshot: SnapshotData) -> list[dict[str, Any]]:
+    where = contract.rules
+    stated = [(e.get("scenario"), e["metric"], rule_of(e).value) for e in evidenced_thresholds(contract)] or [
+        (part.scenario or where.scenario, METRICS[rule.column], rule.value)
+        for part in (where, *where.any_of)
+        for rule in _bounds(part.rules)
+    ]
+    # Rules written by hand may bound one metric twice for the same traces, and then have no one share.
+    is_mixed = len({scenario is None for scenario, _, _ in stated}) != 1
+    if is_mixed or len({each[:2] for each in stated}) < len(stated):
+        return []
+    population = before_thresholds(contract, snapshot)
+    return [
+        ({"scenario": scenario} if scenario else {})
+        | {"metric": metric, "value": value, "n": sum(day.n for day in days)}
+        | share_evidence(days, population.weighted)
+        for (scenario, metric, value), days in zip(stated, daily_shares(population, stated), strict=True)
+        if days
+    ]
+
+
+def _bounds(rules: Iterable[Rule]) -> list[Rule]:
+    return [rule for rule in rules if rule.operator == "gte" and rule.column in METRICS]
+
+
 def rule_of(entry: dict[str, Any]) -> Rule:
     return threshold_rule(entry["metric"], parse_number(entry["value"]))
 
 
 def before_thresholds(contract: Contract, snapshot: SnapshotData) -> Population:
     """The traffic before the derived rules or, lacking those, before the latency and cost bounds."""
-    thresholds = {rule_of(entry) for entry in evidenced_thresholds(contract)} or {
-        rule for rule in contract.rules.all_rules() if rule.operator == "gte" and rule.column in METRICS
-    }
+    thresholds = {rule_of(entry) for entry in evidenced_thresholds(contract)} or set(
+        _bounds(contract.rules.all_rules())
+    )
     wider = contract.changed(where=_without(contract.rules, thresholds).written(), evidence=None)
     return Population(
         snapshot, Selection(wider, snapshot).traffic, contract.cost_states, snapshot.facts.weighted

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import ibis
@@ -14,6 +15,7 @@ from pydantic import BeforeValidator, Field, StrictInt, WithJsonSchema, field_va
 
 from traceeval.analyses import metrics
 from traceeval.analyses.filters import (
+    MAX_NUMBER,
     SPELLINGS,
     TOTAL,
     Rule,
@@ -25,19 +27,15 @@ from traceeval.analyses.filters import (
 from traceeval.analyses.grouping import grouping
 from traceeval.clickhouse import functions as ch
 from traceeval.common.documents import Document, plain_decimal
+from traceeval.schema.columns import ROOTS
 
 EVERYTHING = "all"
 NOT_KNOWN = "(unknown)"
 
 
-def _edge(value: Any) -> Decimal:
-    edge = parse_number(value)
-    if not edge:
-        raise ValueError("a band's edge must be above 0; write thousands without a comma, like 8000")
-    return edge
-
-
-Edge = Annotated[Decimal, BeforeValidator(_edge), WithJsonSchema({"type": "number", "exclusiveMinimum": 0})]
+Edge = Annotated[
+    Decimal, BeforeValidator(partial(parse_number, signed=True)), WithJsonSchema({"type": "number"})
+]
 Bands = Annotated[dict[str, Annotated[list[Edge], Field(min_length=1)]], Field(min_length=1, max_length=1)]
 Count = Annotated[StrictInt, Field(ge=0)]
 
@@ -96,6 +94,11 @@ class Sampling(Document):
                 raise ValueError(f"`sampling.strata`: {unknown_column(name, types)}")
             if edges and not is_numeric(dtype):
                 raise ValueError(f"`sampling.strata`: `{name}` is not a number, so it has no bands")
+            if edges and edges[0] <= 0 and SPELLINGS.get(name, name) in ROOTS:
+                raise ValueError(
+                    "`sampling.strata`: a band's edge must be above 0; "
+                    "write thousands without a comma, like 8000"
+                )
 
     def labelled_quotas(self) -> dict[str, int]:
         names = list(self.dimensions())
@@ -103,6 +106,10 @@ class Sampling(Document):
         for key, quota in (self.quotas or {}).items():
             pieces = re.split(rf"(?:^|,\s*)({'|'.join(map(re.escape, names))})=", key)
             values = key.split("/") if len(names) > 1 else [key]
+            if "scenario" in names and len(values) > len(names):  # it may be a route, such as GET /users
+                at = names.index("scenario")
+                end = at + len(values) - len(names) + 1
+                values[at:end] = ["/".join(values[at:end])]
             named = (
                 dict(zip(pieces[1::2], pieces[2::2], strict=True))
                 if not pieces[0]
@@ -158,5 +165,5 @@ def _band(rows: ir.Table, column: str, edges: list[Decimal], cost_states: Collec
     """The highest band that the value is known to reach. A cost counts as in `total_cost_usd_gte`."""
     texts = [plain_decimal(edge) for edge in edges]
     names = [f"<{texts[0]}", *(f"{low}..{high}" for low, high in itertools.pairwise(texts)), f">={texts[-1]}"]
-    bands = reversed(list(zip([Decimal(0), *edges], names, strict=True)))
+    bands = reversed(list(zip([Decimal(0) if column in ROOTS else -MAX_NUMBER, *edges], names, strict=True)))
     return ibis.cases(*((Rule(column, "gte", edge).test(rows, cost_states), name) for edge, name in bands))

@@ -11,12 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from traceeval.analyses import metrics
+from traceeval.analyses import metrics, scope
+from traceeval.analyses.filters import TOTAL, Rule
 from traceeval.clickhouse import functions as ch
 from traceeval.contracts.funnel import Funnel, Strata
 from traceeval.contracts.model import Contract
 from traceeval.contracts.sampling import EVERYTHING
 from traceeval.errors import TraceevalError
+from traceeval.pricing.table import installed
 from traceeval.schema.columns import ROOTS
 from traceeval.schema.mapping import OUTCOMES
 from traceeval.snapshots.data import SnapshotData
@@ -55,19 +57,18 @@ def steps(contract: Contract, rows: ir.Table) -> list[Step]:
 
 
 def snapshot_for(contract: Contract, source: TraceSource, folders: list[Path]) -> SnapshotData:
-    """The contract's window under its own price table, whatever traceeval.yml uses for exploring."""
-    return SnapshotData.take(source, contract.window.since, contract.window.until, contract.prices(*folders))
+    """The contract's window with its own columns and price table, whatever is used for exploring."""
+    window = contract.window
+    contract.pinned_columns(*folders)  # a missing file should not wait for the roll-up
+    snapshot = SnapshotData.take(source, window.since, window.until, contract.prices(*folders))
+    return contract.joined_to(snapshot, *folders)
 
 
 class Selection:
     """A contract applied to a snapshot. The snapshot's window stands in for the contract's."""
 
     def __init__(self, contract: Contract, snapshot: SnapshotData) -> None:
-        if missing := set(contract.labels) - set(snapshot.labels):
-            raise TraceevalError(
-                f"{contract.selection_id} uses the label `{min(missing)}`. "
-                "Add it to `labels` in traceeval.yml."
-            )
+        contract.require_columns(snapshot)
         self.contract = contract
         self.snapshot = snapshot
         self.steps = steps(contract, snapshot.rows)
@@ -89,21 +90,7 @@ class Selection:
     def funnel(self) -> Funnel:
         rows = self.snapshot.rows
         failed = ibis.cases(*((~step.passes, n) for n, step in enumerate(self.steps)), else_=len(self.steps))
-        # A listed value that no trace has is most often a typing error, unless it is a standard outcome.
-        named = [
-            (rule, value)
-            for rule in self.contract.rules.rules
-            if rule.operator == "in" and rows[rule.column].type().is_string() and len(rule.value) <= 20
-            for value in rule.value
-            if not (rule.column == "outcome" and value in OUTCOMES)
-        ]
-        seen = {
-            f"_seen{n}": (rows[rule.column] == value).fill_null(False).any()
-            for n, (rule, value) in enumerate(named)
-        }
-        found = self.snapshot.engine.rows(
-            rows.aggregate(by=failed.name("_step"), _traces=rows.count(), **seen)
-        )
+        found = self.snapshot.engine.rows(rows.aggregate(by=failed.name("_step"), _traces=rows.count()))
         removed = {row["_step"]: row["_traces"] for row in found}
         lines: list[dict[str, Any]] = [
             {"rule": WINDOW_STEP, "removed": 0, "remaining": sum(removed.values())}
@@ -111,20 +98,71 @@ class Selection:
         for n, step in enumerate(self.steps):
             lost = removed.get(n, 0)
             lines.append({"rule": step.name, "removed": lost, "remaining": lines[-1]["remaining"] - lost})
-        notes = [
-            f"No trace in the window has {rule.column} {value!r}."
-            for name, (rule, value) in zip(seen, named, strict=True)
-            if found and not any(row[name] for row in found)
-        ]
-        return Funnel(self.contract.selection_id, lines, self.snapshot.notes + notes)
+        notes = [*self.snapshot.notes, *self.unknown_values().values(), *self._cost_advice()]
+        return Funnel(self.contract.title, lines, notes)
+
+    def unknown_values(self) -> dict[str, str]:
+        """By column, a sentence on the listed values that no trace has, most often typing errors."""
+        rows = self.snapshot.rows
+        named: dict[str, set[str]] = {}
+        for rule in self.contract.rules.all_rules():
+            if rule.operator == "in" and rows[rule.column].type().is_string():
+                usual = OUTCOMES if rule.column == "outcome" else ()
+                named.setdefault(rule.column, set()).update(set(rule.value) - set(usual))
+        rules = [Rule(column, "in", tuple(sorted(values))) for column, values in named.items() if values]
+        if not (rules and self.snapshot.facts.tallies):
+            return {}
+        return {
+            rule.column: miss for rule in rules for miss in scope.misses(rows, [rule], self.snapshot.window)
+        }
+
+    def _cost_advice(self) -> list[str]:
+        """For a cost rule that counts nothing, because no cost is billed."""
+        contract, rows = self.contract, self.snapshot.rows
+        lacking = [] if "estimated" in contract.cost_states else ["`cost_states: [billed, estimated]`"]
+        lacking += [] if contract.pricing_version else [f"`pricing_version: {installed().version}`"]
+        if not lacking or not any(_bounds_cost(rule) for rule in contract.rules.all_rules()):
+            return []
+        before = ch.all_of(rule.test(rows, ()) for rule in contract.rules.rules if rule.operator == "in")
+        (found,) = self.snapshot.engine.rows(
+            rows.filter(before).aggregate(
+                counted=lambda t: t.count(where=metrics.cost_usd(t, contract.cost_states) > 0),
+                others=lambda t: t.count(where=ch.is_in(t.cost_state, ["estimated", "unknown"])),
+            )
+        )
+        if found["counted"] or not found["others"]:
+            return []
+        return [f"These traces have no billed cost. To count estimates, add {' and '.join(lacking)}."]
 
     def require_traces(self) -> None:
-        if not self.funnel.lines[-1]["remaining"]:
-            rule = next(line["rule"] for line in self.funnel.lines if not line["remaining"])
+        if self.funnel.lines[-1]["remaining"]:
+            return
+        key = next(line["rule"] for line in self.funnel.lines if not line["remaining"])
+        where, nothing = self.contract.rules, f"{self.contract.title} selects no trace"
+        if key == WINDOW_STEP:
             raise TraceevalError(
-                f"{self.contract.selection_id} selects no trace: `{rule}` leaves none. Loosen that rule.\n"
-                + self.funnel.to_text()
+                " ".join([f"{nothing}: {self.snapshot.window} has none.", *self.snapshot.notes])
             )
+        rules = [rule for rule in where.rules if rule.key == key]
+        rules += [rule for branch in where.any_of for rule in branch.rules if key == "any_of"]
+        unknown = self.unknown_values()
+        causes = [unknown[column] for column in {rule.column for rule in rules} & unknown.keys()]
+        if causes := causes or (self._cost_advice() if any(map(_bounds_cost, rules)) else []):
+            raise TraceevalError(f"{nothing}. {min(causes)}")
+        raise TraceevalError(f"{nothing}: `{key}` leaves none. Loosen that rule.\n{self.funnel.to_text()}")
+
+    def summary(self) -> dict[str, Any]:
+        """The head of a contract's evidence."""
+        (found,) = self.snapshot.engine.rows(self.rows.aggregate(traces=self.rows.count()))
+        if not found["traces"]:
+            self.require_traces()
+        return {
+            "window": self.contract.source_window.written(),
+            "snapshot": self.snapshot.fingerprint,
+            "rules_sha256": self.contract.rules_sha256,
+            "selected": found["traces"],
+            **({"weighted": True} if self.snapshot.facts.weighted else {}),
+        }
 
     @property
     def registry(self) -> pa.Table:
@@ -145,6 +183,10 @@ class Selection:
             _draw=ch.to_hex(ch.sha256(f"{sampling.seed}:" + rows.trace_id)) if sampling else ibis.literal(""),
         )
         return draw(contract, self.snapshot.engine.arrow(query))
+
+
+def _bounds_cost(rule: Rule) -> bool:
+    return (rule.column, rule.operator) == (TOTAL, "gte")
 
 
 def draw(contract: Contract, candidates: pa.Table) -> tuple[pa.Table, Strata]:
@@ -169,4 +211,4 @@ def draw(contract: Contract, candidates: pa.Table) -> tuple[pa.Table, Strata]:
         {"stratum": label, "candidates": sizes.get(label, 0), "quota": quota, "sampled": taken[label]}
         for label, quota in sorted(quotas.items())
     ]
-    return registry.sort_by("trace_id"), Strata(contract.selection_id, lines)
+    return registry.sort_by("trace_id"), Strata(contract.title, lines)

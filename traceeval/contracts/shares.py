@@ -40,6 +40,42 @@ class DayShare:
     squares_above: float
 
 
+@dataclass(frozen=True)
+class Share:
+    value: float = 0
+    n: int = 0
+    size: float = 0
+    """How many unweighted traces would give the share as exactly. If all weigh the same, it is `n`."""
+
+    @staticmethod
+    def over(days: Sequence[DayShare]) -> "Share":
+        if not days:
+            return Share()
+        weight, above = sum(day.weight for day in days), sum(day.weight_above for day in days)
+        squares, squares_above = sum(day.squares for day in days), sum(day.squares_above for day in days)
+        share = above / weight
+        variance = (squares_above * (1 - share) ** 2 + (squares - squares_above) * share**2) / weight**2
+        size = share * (1 - share) / variance if variance > 0 and 0 < share < 1 else weight**2 / squares
+        return Share(share, sum(day.n for day in days), size)
+
+
+def share_evidence(days: Sequence[DayShare], weighted: bool) -> dict[str, Any]:
+    """How a threshold held, as a contract records it."""
+    share = Share.over(days)
+    return {
+        **({"effective_n": max(round(share.size), 1)} if weighted else {}),
+        "share_at_or_above": _rounded(share.value),
+        "daily": [
+            {"day": day.day, "n": day.n, "share_at_or_above": _rounded(day.weight_above / day.weight)}
+            for day in days
+        ],
+    }
+
+
+def _rounded(share: float) -> Decimal:
+    return Decimal(f"{share:.4g}")
+
+
 def daily_shares(
     population: Population, thresholds: Sequence[tuple[str | None, str, Decimal]]
 ) -> list[list[DayShare]]:

@@ -65,4 +65,5 @@ def _check_contract(path: Path) -> None:
     if contract.selection_id != path.stem or versions.split_version(path.stem)[1] is None:
         raise TraceevalError(f"{path}: the file must be named after its `selection_id`, which ends in -v<N>.")
     contract.prices(path.parent)
+    contract.pinned_columns(path.parent)
     load_masker(contract.payload_policy_version, path.parent)
