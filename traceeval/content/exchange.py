@@ -16,6 +16,8 @@ _SIDE_KINDS = ("embedding", "tool", "retrieval")
 # The share of their words that an answer and its edited form have in common, at least.
 _ALIKE = 0.5
 _MAX_DEPTH = 200
+_MAX_TITLE_WORDS, _MIN_ANSWER_WORDS = 12, 3
+_VERDICTS = {"verdict", "score", "grade", "rating", "quality", "feedback", "passed", "safe", "flagged"}
 
 
 @dataclass
@@ -108,11 +110,13 @@ class Trace:
             told = self._told(holders)
             giver = self._giver(told)
         call = giver or next((each for each in self.calls if each.span is anchor), None)
-        if call and asked and not giver:
-            call = None if self._was_a_step(call) else self._commented_on(call, asked) or call
+        has_failed = any(span.status == "error" for span in holders)
+        if call and not giver:
+            is_step = (asked or has_failed) and self._was_a_step(call)
+            call = None if is_step else self._commented_on(call, asked) or call
         if told and call:
             told = _as_said(told, call)
-        elif call and not (call.tool_arguments and any(span.status == "error" for span in holders)):
+        elif call and not (call.tool_arguments and has_failed):
             told = call.told
 
         prompt = self._prompt(call) if call else None
@@ -197,14 +201,15 @@ class Trace:
             span.kind == "retrieval" or (span.kind == "workflow" and span.status == "error") for span in later
         )
 
-    def _commented_on(self, last: Call, asked: Side) -> Call | None:
+    def _commented_on(self, last: Call, asked: Side | None) -> Call | None:
         """An earlier call that answered the question, if the last only gave that a verdict or a title."""
         if not last.asked or not last.told:
             return None
+        prompt = _spaced(last.asked.whole)
         for call in reversed(self.calls):
             said = _spaced(call.told.text) if call.told and not call.tool_arguments else ""
-            is_quoted = len(said) > 2 * len(last.told.text) and said in _spaced(last.asked.whole)
-            if is_quoted and call.quotes(asked) and not self._was_a_step(call):
+            is_quoted = call is not last and _is_remark(last.told.text, said) and said in prompt
+            if is_quoted and (not asked or call.quotes(asked)) and not self._was_a_step(call):
                 return call if call.asked and _opening(call.asked) != _opening(last.asked) else None
         return None
 
@@ -250,6 +255,14 @@ def _is_whole_run(span: Span) -> bool:
         )
         for rule in builtin()["whole_runs"]
     )
+
+
+def _is_remark(text: str, answer: str) -> bool:
+    """Whether a text may be a judge's verdict on an answer, or its title."""
+    value = parsed(text)
+    if isinstance(value, dict) and _VERDICTS & value.keys() and not value.keys() & set(sides.ANSWERS):
+        return len(answer.split()) > _MIN_ANSWER_WORDS and isinstance(parsed(answer), str)
+    return len(text.split()) <= _MAX_TITLE_WORDS and len(answer) > 2 * len(text)
 
 
 def _opening(prompt: Side) -> str:

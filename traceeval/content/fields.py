@@ -14,6 +14,8 @@ from traceeval.schema.spans import Span
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 # Levels of a flattened list's keys that only repeat what an entry is.
 _WRAPPERS = {"message", "message_content", "tool_call", "document"}
+# These write even a plain text as JSON, in quotes.
+_ALWAYS_JSON = ("mlflow.", "traceloop.", "ai.toolCall.")
 _TOOL_DEFINITIONS = [
     "gen_ai.tool.definitions",
     "llm.tools.N.tool.json_schema",
@@ -90,6 +92,10 @@ def at_path(text: str, path: str) -> str | None:
         else:
             value = value.get(step) if isinstance(value, dict) else None
     return as_text(value)
+
+
+def unquoted(key: Key, text: str) -> str:
+    return (key.name.startswith(_ALWAYS_JSON) and text.startswith('"') and at_path(text, "")) or text
 
 
 def error_of(span: Span) -> str | None:

@@ -20,6 +20,7 @@ _RESULTS = {"toolcallresponse", "toolresult", "functionresponse", "functioncallo
 _THOUGHTS = {"reasoning", "thinking", "redactedthinking", "reasoningcontent"}
 _TEXTS = {"text", "inputtext", "outputtext"}
 _TEXT_MEMBERS = {"type", "text", "content", "annotations", "citations", "cache_control", "providerOptions"}
+SCHEMAS = ("parameters", "parameters_json_schema", "input_schema", "inputSchema")
 _TOOL_NAME = ("name", "toolName", "tool.name")
 _CALL_ID = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 
@@ -109,7 +110,7 @@ def _messages(value: Any) -> list[Message]:
         found = [_messages(parsed(item) if isinstance(item, str) else item) for item in value]
         told = all(each or _is_aside(item) for each, item in zip(found, value, strict=True))
         return [message for each in found for message in each] if told else []
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or offered_tool(value):
         return []
     if "lc" in value and isinstance(value.get("kwargs"), dict) and isinstance(value.get("id"), list):
         value = {"role": "".join(map(str, value["id"][-1:]))} | value["kwargs"]
@@ -125,7 +126,16 @@ def _messages(value: Any) -> list[Message]:
 def _is_aside(item: Any) -> bool:
     """Responses API items such as thoughts and `web_search_call` are no messages, but spoil no list."""
     kind = _kind(item)[0]
-    return kind in _THOUGHTS or kind.endswith("call")
+    return kind in _THOUGHTS or kind.endswith("call") or offered_tool(item) is not None
+
+
+def offered_tool(item: Any) -> dict[str, Any] | None:
+    """Langfuse's LangChain callback lists each tool's definition after the prompt, as a tool's message."""
+    if not isinstance(item, dict) or item.keys() != {"role", "content"} or item["role"] != "tool":
+        return None
+    tool = item["content"]
+    tool = tool.get("function", tool) if isinstance(tool, dict) else None
+    return tool if isinstance(tool, dict) and "name" in tool and tool.keys() & set(SCHEMAS) else None
 
 
 def _is_message(value: dict[str, Any]) -> bool:
@@ -154,7 +164,9 @@ def _message(value: dict[str, Any]) -> Message:
         content = inner
     for part in content if isinstance(content, list) else [content]:
         _add_part(message, part)
-    listed = value.get("tool_calls") or [value.get("function_call")]
+    extra = value.get("additional_kwargs")
+    members = (extra if isinstance(extra, dict) else {}) | {name: each for name, each in value.items() if each}
+    listed = members.get("tool_calls") or [members.get("function_call")]
     # LangChain lists the calls that the content holds too.
     if isinstance(listed, list) and not message.calls:
         message.calls = [_call(call) for call in listed if isinstance(call, dict)]

@@ -1,13 +1,11 @@
 """What one span was asked and what it answered, as text and without a framework's wrapping."""
 
-import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from traceeval.content.fields import FieldReader
+from traceeval.content.fields import FieldReader, unquoted
 from traceeval.content.messages import Message, as_text, messages_in, parsed
 from traceeval.schema.mapping import Key
 from traceeval.schema.spans import Span
@@ -17,14 +15,12 @@ _QUESTIONS = (
     "question", "input", "user_input", "user_message", "user_msg", "message", "query", "query_str", "prompt",
     "prompts", "task", "text",
 )  # fmt: skip
-_ANSWERS = (
+ANSWERS = (
     "final_answer", "final_output", "answer", "response", "reply", "generation", "raw", "output", "result",
     "choices", "generations", "text", "content",
 )  # fmt: skip
 # Members beside a question that are no part of what the user asked.
 _STATE = re.compile(r"(?i).*(?:history|context|docs|documents|steps|scratchpad|config|metadata|id)")
-# These write even a plain text as JSON, in quotes.
-_ALWAYS_JSON = ("mlflow.", "traceloop.")
 _MAX_WRAPPERS = 6
 
 
@@ -90,14 +86,12 @@ def strings_in(text: str) -> Iterator[str]:
 
 
 def _side(span: Span, key: Key, recorded: str, role: str) -> Side:
-    value = parsed(recorded)
-    if key.name.startswith(_ALWAYS_JSON) and recorded.startswith('"'):
-        with suppress(ValueError):
-            value = json.loads(recorded)
+    text = unquoted(key, recorded)
+    value = parsed(text)
     if isinstance(value, dict) and value.keys() >= {"raw", "agent"}:  # a CrewAI task's output
         return Side(span, recorded, as_text(value["raw"]) or "", messages_in(recorded, role), ("raw",))
     members: list[str] = []
-    side = Side(span, recorded, value if isinstance(value, str) else recorded)
+    side = Side(span, recorded, text)
     for _ in range(_MAX_WRAPPERS):
         if messages := messages_in(as_text(value) if members else side.text, role):
             return Side(span, recorded, "", messages, tuple(members))
@@ -131,7 +125,7 @@ def _member(value: Any, role: str, is_state: bool) -> str | None:
         return next(
             (name for name in ("prompts", "choices", "generations") if is_completion and name in value), None
         )
-    names = _QUESTIONS if role == "user" else _ANSWERS
+    names = _QUESTIONS if role == "user" else ANSWERS
     found = next(
         (name for name in names if value.get(name) and isinstance(value[name], str | dict | list)), None
     )

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from traceeval.content.fields import FieldReader, error_of
-from traceeval.content.messages import as_text, first_of, messages_in, parsed
+from traceeval.content.fields import FieldReader, error_of, unquoted
+from traceeval.content.messages import SCHEMAS, as_text, first_of, messages_in, offered_tool, parsed
 from traceeval.schema.spans import MAX_DURATION_NS, Span
 
-_SCHEMAS = ("parameters", "parameters_json_schema", "input_schema", "inputSchema")
 # Members that hold a definition, or a list of them.
 _HOLDERS = (
     "tools", "functions", "function_declarations", "functionDeclarations", "function", "toolSpec", "tool",
@@ -27,8 +26,9 @@ def tool_definitions(reader: FieldReader, spans: list[Span]) -> list[dict[str, A
         for name in ("tool_definitions", "input"):
             for _, text in reader.spellings(span, name):
                 value = parsed(text)
-                is_request = isinstance(value, dict) and "model" in value
-                if (name != "input" or is_request) and (found := list(_definitions(value))):
+                if name == "input" and not (isinstance(value, dict) and "model" in value):
+                    value = list(map(offered_tool, value)) if isinstance(value, list) else None
+                if found := list(_definitions(value)):
                     return found
     return []
 
@@ -39,7 +39,7 @@ def _definitions(value: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
         yield {
             "name": value["name"],
             "description": as_text(value.get("description")),
-            "parameters": as_text(first_of(value, _SCHEMAS)),
+            "parameters": as_text(first_of(value, SCHEMAS)),
         }
     elif isinstance(value, dict | list) and depth < 8:
         for inner in value if isinstance(value, list) else map(value.get, _HOLDERS):
@@ -56,8 +56,10 @@ def _arguments(text: str | None) -> str | None:
 
 
 def _tool_text(reader: FieldReader, span: Span, own: str, general: str) -> str | None:
-    text = reader.text(span, own) or reader.text(span, general)
-    return text or ("[REDACTED]" if reader.is_redacted(span, own, general) else None)
+    for name in (own, general):
+        for key, text in reader.spellings(span, name):
+            return unquoted(key, text)
+    return "[REDACTED]" if reader.is_redacted(span, own, general) else None
 
 
 def _from_spans(reader: FieldReader, spans: list[Span]) -> list[dict[str, Any]]:
