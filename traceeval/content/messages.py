@@ -165,7 +165,9 @@ def _message(value: dict[str, Any]) -> Message:
     for part in content if isinstance(content, list) else [content]:
         _add_part(message, part)
     extra = value.get("additional_kwargs")
-    members = (extra if isinstance(extra, dict) else {}) | {name: each for name, each in value.items() if each}
+    members = (extra if isinstance(extra, dict) else {}) | {
+        name: each for name, each in value.items() if each
+    }
     listed = members.get("tool_calls") or [members.get("function_call")]
     # LangChain lists the calls that the content holds too.
     if isinstance(listed, list) and not message.calls:

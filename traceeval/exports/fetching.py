@@ -39,11 +39,23 @@ class Fetch:
         self.trace_ids = self.rows["trace_id"].to_pylist()
         self.facts = rows_by_id(snapshot.rows, self.trace_ids, *dict.fromkeys([*_FACTS, *snapshot.labels]))
         self._reader = ContentReader(snapshot.source.settings.mapping())
-        self._ids = SharedIds(registry)
-        for row, facts in zip(_each(self.rows), _each(self.facts), strict=True):
-            self._ids.learn(label_values(row, facts))
+        self._ids = self._shared_ids(registry)
         self.masked: Counter[str] = Counter()
         """What was masked, by kind."""
+
+    def _shared_ids(self, registry: pa.Table) -> SharedIds:
+        """Those of the records, and of the window's other users, as a record may speak of them."""
+        ids, rows = SharedIds(registry), self.snapshot.rows
+        for row, facts in zip(_each(self.rows), _each(self.facts), strict=True):
+            ids.learn(label_values(row, facts))
+        if "user_id" in registry.column_names:
+            users = registry.group_by("user_id").aggregate([("trace_id", "min")]).drop_null()
+            unmasked = rows_by_id(rows, users["trace_id_min"].to_pylist(), "user_id")
+            for row, facts in zip(_each(users), _each(unmasked), strict=True):
+                ids.learn(label_values(row, facts))
+            everyone = self.snapshot.engine.arrow(rows.select("user_id").distinct())
+            ids.learn_users(everyone["user_id"].drop_null().to_pylist())
+        return ids
 
     def records(self, scratch: Path) -> Iterator[dict[str, Any]]:
         """In the registry's order. Content arrives in another, so it waits, masked, in a nameless file."""

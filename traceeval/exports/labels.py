@@ -134,8 +134,14 @@ class SharedIds:
                 if is_distinctive(known.value):
                     self._by_value.setdefault(known.value, known)
 
+    def learn_users(self, user_ids: Iterable[str]) -> None:
+        """Users who have no placeholder yet. Among many numbers, one would match an order's by chance."""
+        for value in user_ids:
+            if is_distinctive(value) and not value.isdecimal():
+                self._by_value.setdefault(value, KnownValue("USER_ID", value))
+
     def mentioned(self, texts: Iterable[str]) -> list[KnownValue]:
-        """The ids of any of the records' users and sessions that these texts hold."""
+        """The ids of the users and sessions that it has learnt, which these texts hold."""
         words = {word for text in texts for word in re.findall(r"[\w-]+", text)} if self._by_value else set()
         return [self._by_value[word] for word in sorted(words & self._by_value.keys())]
 
