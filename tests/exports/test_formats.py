@@ -56,6 +56,16 @@ def peer(program, *arguments):
     return done.stdout
 
 
+def promptfoo_results(export, provider, prompts):
+    tests = [f"file://{export}/formats/promptfoo.jsonl"]
+    Path("promptfooconfig.json").write_text(
+        json.dumps({"providers": [provider], "prompts": prompts, "tests": tests})
+    )
+    options = ("--no-cache", "--no-share", "--no-write", "--no-table", "--output", "results.json")
+    peer("promptfoo/node_modules/.bin/promptfoo", "eval", "-c", "promptfooconfig.json", *options)
+    return json.loads(Path("results.json").read_text())["results"]["results"]
+
+
 def test_csv_opens_in_excel_and_runs_nothing(whole):
     path = whole.path / "formats/records.csv"
     assert path.read_bytes().startswith(b"\xef\xbb\xbftrace_id,")
@@ -96,16 +106,8 @@ def test_promptfoo_takes_trace_text_as_text(copy):
     for folder in (Path(), copy / "formats"):
         (folder / "canary.txt").write_text("the canary was read")
     # It loads a list of files by another route than a single file, and fills a JSON prompt in another way.
-    config = {
-        "providers": ["echo"],
-        "prompts": ["{{input}}", json.dumps([{"role": "user", "content": "{{input}}"}]), "{{messages}}"],
-        "tests": [f"file://{copy}/formats/promptfoo.jsonl"],
-    }
-    Path("promptfooconfig.json").write_text(json.dumps(config))
-    options = ("--no-cache", "--no-share", "--no-write", "--no-table", "--output", "results.json")
-    peer("promptfoo/node_modules/.bin/promptfoo", "eval", "-c", "promptfooconfig.json", *options)
-
-    results = json.loads(Path("results.json").read_text())["results"]["results"]
+    prompts = ["{{input}}", json.dumps([{"role": "user", "content": "{{input}}"}]), "{{messages}}"]
+    results = promptfoo_results(copy, "echo", prompts)
     echoed = {
         (each["testCase"]["description"], each["promptIdx"]): each["response"]["output"].replace("\u2060", "")
         for each in results
