@@ -7,7 +7,7 @@ import tempfile
 
 from tabulate import tabulate
 
-from benchmarks import reading, servers
+from benchmarks import exporting, reading, servers
 from benchmarks.data import Shape
 
 SHAPES = {
@@ -25,7 +25,7 @@ SHAPES = {
         Shape("langfuse", 300_000, layout="langfuse"),
     )
 }
-DEFAULT = [*(name for name in SHAPES if name != "10m"), "files", "servers"]
+DEFAULT = [*(name for name in SHAPES if name != "10m"), "files", "servers", "export"]
 
 
 def measure(shape: Shape) -> list[dict]:
@@ -57,6 +57,8 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or DEFAULT:
         if name == "files":
             show("files", reading.run())
+        elif name == "export":
+            exporting.run()
         elif name == "servers":
             show("servers", servers.run())
         else:
