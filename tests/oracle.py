@@ -4,9 +4,10 @@ It reads one key for each field; tests/rollup/test_dialects.py covers the others
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from decimal import ROUND_HALF_UP, Decimal, InvalidOperation
+from fractions import Fraction
 from itertools import pairwise, takewhile
 
 from tests.otlp import DAY, HOUR, MS
@@ -102,7 +103,9 @@ def roots(spans, prices=None, margin_ns=HOUR):
 
 
 def roll_up(delivered, prices, margin_ns):
-    spans = list({span.span_id: span for span in delivered}.values())
+    spans = list(
+        {span.span_id: replace(span, attributes=dict(span.attributes)) for span in delivered}.values()
+    )
     root, strays = find_root(spans), []
     if root:
         end = root.end_ns if possible(root) else root.start_ns
@@ -295,6 +298,26 @@ def set_other_work_apart(tree):
         tree.aside.add(span.span_id)
 
 
+def fill_in_from_wrappers(tree):
+    """A call takes what only the span around it says."""
+    for span in sorted(tree.call_like, key=lambda span: len(tree.above(span))):
+        wrapper, said = tree.wrappers[span.span_id], span.attributes
+        is_repeated = wrapper and kind(span, True) in MODELS and kind(span, True) == kind(wrapper, True)
+        if not is_repeated or span.span_id in tree.aside:
+            continue
+        if MODEL in wrapper.attributes:
+            said.setdefault(MODEL, wrapper.attributes[MODEL])
+        at = first_token_ns(wrapper)
+        if first_token_ns(span) is None and at and span.start_ns <= at <= span.end_ns:
+            said[FIRST_TOKEN] = Fraction(at - span.start_ns, MS)
+        own, outer = ([count(each, name) for name in COMPARED] for each in (span, wrapper))
+        unseen = count(span, "cached_input_tokens") is None and count(wrapper, "cached_input_tokens")
+        if None not in own + outer and own[1] == outer[1] and outer[0] - own[0] in (0, unseen):
+            said[TOKENS["input_tokens"]] = outer[0]
+            for key in wrapper.attributes.keys() & TOKENS.values():
+                said.setdefault(key, wrapper.attributes[key])
+
+
 def put_calls_under_their_agents(tree):
     offers = []
     for agent in tree.call_like:
@@ -304,14 +327,14 @@ def put_calls_under_their_agents(tree):
             and BILLING_ID not in agent.attributes
             and not tree.children(agent)
         ):
+            said = agent.attributes.get("gen_ai.response.id", object())
             calls = [
                 span
                 for span in tree.children(tree.wrappers[agent.span_id])
                 if kind(span, True) == "chat"
-                and agent.start_ns <= span.start_ns
-                and span.end_ns <= agent.end_ns
+                if (agent.start_ns <= span.start_ns and span.end_ns <= agent.end_ns)
+                or span.attributes.get("gen_ai.response.id") == said
             ]
-            said = agent.attributes.get("gen_ai.response.id", object())
             shares = [span.attributes.get("gen_ai.response.id") == said for span in calls]
             sums = [(known_sum(count(span, name) for span in calls), count(agent, name)) for name in COMPARED]
             if any(shares) or all(summed is not None and summed == own for summed, own in sums):
@@ -346,6 +369,7 @@ def responses_of(spans, rests):
 
 def count_calls(tree, prices):
     set_other_work_apart(tree)
+    fill_in_from_wrappers(tree)
     put_calls_under_their_agents(tree)
     spans = tree.call_like
     amounts = {span.span_id: amount(span, prices) for span in spans}
@@ -476,6 +500,7 @@ def told_once(calls):
             is_unsure,
             ends_differently,
             abs(places[spans[0].span_id] - places[spans[1].span_id]),
+            max(spans[1].duration_ns, 1) - max(spans[0].duration_ns, 1),
             spans[0].span_id,
             spans[1].span_id,
         )

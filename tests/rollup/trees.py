@@ -68,6 +68,10 @@ def trace(rng, trace_id):
         spans += [told_again(rng, span, spans) for span in spans[1:] if rng.random() < 0.6]
     if rng.random() < 0.1:
         spans.append(agent_beside(rng, spans))
+    if rng.random() < 0.15:
+        spans += work_inside(rng, rng.choice(spans), habits)
+    if rng.random() < 0.05:
+        spans.append(late_flag(rng, spans))
     spans = damaged(rng, spans) if rng.random() < 0.3 else spans
     # The rules do not say which of two accounts a third span with their response id belongs to.
     if len(set(oracle.claims(spans, oracle.BILLING_ID))) > 1:
@@ -94,6 +98,37 @@ def told_again(rng, span, spans):
         attributes=said,
         scope=rng.choice(["openai", "openai", "httpx"]),
     )
+
+
+def work_inside(rng, call, habits):
+    """A chain under a call: an embedding, a rerank, a guardrail's or tool's model, or the call once more."""
+    call.attributes |= {oracle.OPERATION: "chat"}
+    operations = [
+        ["embeddings"],
+        ["rerank"],
+        ["guardrail", "chat"],
+        ["execute_tool", "chat"],
+        ["chat", "chat"],
+    ]
+    chain = [call]
+    for operation in rng.choice(operations):
+        said = rng.choice([attributes(rng, habits), told_again(rng, call, chain).attributes])
+        said[oracle.OPERATION] = operation
+        span_id = f"{rng.getrandbits(64):016x}"
+        chain.append(
+            replace(call, span_id=span_id, parent_id=chain[-1].span_id, name="step", attributes=said)
+        )
+    return chain[1:]
+
+
+def late_flag(rng, spans):
+    """As when a user's data is deleted long after the request."""
+    said = rng.choice(
+        [{"app.user_data.deleted": True}, {"app.synthetic": True}, {"app.eval.eligible": False}]
+    )
+    start = spans[0].start_ns + rng.choice([2 * HOUR, 14 * HOUR, 20 * DAY])
+    parent, span_id = rng.choice(spans), f"{rng.getrandbits(64):016x}"
+    return Span(parent.trace_id, span_id, parent.span_id, "flag", start, MS, said, resource=parent.resource)
 
 
 def agent_beside(rng, spans):
@@ -197,7 +232,14 @@ def attributes(rng, habits):
         found |= some(rng, {"cost.currency": (0.15, ["USD", "EUR", "KZT"])})
     if rng.random() < 0.7:
         counts = rng.choice(
-            [(100, 80, 20, 5), (100, 0, 20, 0), (7001, 3, 333, 1), (100, 80, 20, 5), (0, 0, 0, 0)]
+            [
+                (100, 80, 20, 5),
+                (100, 0, 20, 0),
+                (20, 0, 20, 0),
+                (7001, 3, 333, 1),
+                (100, 80, 20, 5),
+                (0, 0, 0, 0),
+            ]
         )
         keys = list(oracle.TOKENS.values())
         found |= {keys[at]: counts[at] for at in rng.choice([(0, 2), (0, 2), (0, 1, 2, 3), (0,), (2,)])}

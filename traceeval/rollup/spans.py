@@ -56,7 +56,7 @@ def _is_call_like(rows: ir.Table) -> ir.BooleanValue:
         says.append(rows.billing_key != 0)
     # A root's trace total may come with a state, which does not make the root a call.
     has_state = ch.filled(text_of(rows, "cost_state")) & ~ch.filled(text_of(rows, "trace_cost"))
-    is_rerank = (rows.role == "rerank") & ch.filled(text_of(rows, "model"))
+    is_rerank = (rows.role == "rerank") & ch.filled(text_of(rows, "model") + text_of(rows, "provider"))
     return ch.any_of([ch.is_in(rows.kind, MODEL_KINDS), is_rerank, has_state, *says])
 
 

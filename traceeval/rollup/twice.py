@@ -92,12 +92,13 @@ def possible_pairs(calls: ir.Table) -> ir.Table:
         is_unsure=rows.input_tokens.isnull() | rows.outer_input_tokens.isnull(),
         ends_differently=rows.failed != rows.outer_failed,
         distance=(rows.place - rows.outer_place).abs(),
+        gap=(rows.outer_end_ns - rows.outer_start_ns) - (rows.end_ns - rows.start_ns),
     )
 
 
 def _best_for_both(pairs: ir.Table) -> ir.Table:
-    """Calls that run side by side are paired one to one."""
-    order = ["is_unsure", "ends_differently", "distance", "span_id", "outer_span_id"]
+    """Calls that run side by side are paired one to one. Of three spans, each is paired with the next."""
+    order = ["is_unsure", "ends_differently", "distance", "gap", "span_id", "outer_span_id"]
     ranks = {
         key: ibis.row_number().over(group_by=key, order_by=order) for key in ("call_key", "outer_call_key")
     }

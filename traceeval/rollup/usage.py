@@ -139,7 +139,7 @@ def _tokens(spans: ir.Table) -> dict[str, ir.IntegerValue]:
     cached_beside = spans.cached_beside_input | (cached > used) | (unexplained == cached) | both_beside
     reasoning_beside = (reasoning > made) | (unexplained == reasoning) | both_beside
     # These models' thinking is billed as output, and some instrumentors have it in the total alone.
-    thinks = ch.lower_ascii(spans.model).re_search("gemini|grok") & spans.reasoning.isnull()
+    thinks = ch.lower_ascii(spans.model).re_search("gemini|grok") & (reasoning == 0)
     thought = (thinks & (unexplained > 0) & ~cached_beside).ifelse(unexplained, None)
     stated = (spans.kind == "embedding").ifelse(spans.input.fill_null(spans.total), spans.input)
     return {
@@ -147,5 +147,5 @@ def _tokens(spans: ir.Table) -> dict[str, ir.IntegerValue]:
         "cached_input_tokens": spans.cache_read,
         "cache_write_tokens": spans.cache_write,
         "output_tokens": spans.output + reasoning_beside.ifelse(reasoning, 0) + thought.fill_null(0),
-        "reasoning_tokens": spans.reasoning.fill_null(spans.output.notnull().ifelse(thought, None)),
+        "reasoning_tokens": spans.output.notnull().ifelse(thought, None).fill_null(spans.reasoning),
     }

@@ -9,16 +9,20 @@ from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.relations import looked_up
 from traceeval.clickhouse.steps import Steps
 from traceeval.rollup.trees import along_wrappers
-from traceeval.schema.values import FREE_STATES, undated
+from traceeval.schema.columns import RARE_COUNTS, TOKENS
+from traceeval.schema.values import FREE_STATES, MODEL_KINDS, undated
 
 # A parent's cost and the sum of its descendants' may differ by rounding.
 _ROUNDING = Decimal("0.000001")
+_TOTALS = ("input_tokens", "output_tokens")
 
 
 def counted_spans(steps: Steps, spans: ir.Table) -> ir.Table:
     """Adds `account_key`, `counts_tokens`, `counts_cost`, `is_rest` and `covers_above`, among others."""
     if steps.count(apart := steps.run(other_work, spans)):
         spans = steps.run(_set_apart, along_wrappers(steps, spans, above=("billing_key",)), apart)
+    while steps.count(added := steps.run(said_only_by_wrappers, spans)):
+        spans = steps.run(_filled_in, spans, added)
     if steps.count(spans, _is_agent_with_usage):
         spans = steps.run(_put_under_agents, spans, steps.run(calls_beside_agents, spans))
     spans = along_wrappers(steps, spans, ("billing_key",), ("spans", "with_tokens", "with_amount"))
@@ -74,6 +78,53 @@ def _set_apart(spans: ir.Table, apart: ir.Table) -> ir.Table:
     return spans.mutate(wrapper_key=is_apart.ifelse(0, spans.wrapper_key), is_aside=spans.is_aside | is_apart)
 
 
+def said_only_by_wrappers(spans: ir.Table) -> ir.Table:
+    """What a call lacks and the span around it says, such as the model's name. Other values are NULL."""
+    details = [name for name in (*TOKENS, *RARE_COUNTS) if name in spans.columns and name not in _TOTALS]
+    said = ("kind", "model", "provider", "price_terms", "first_token_ns", *_TOTALS, *details)
+    linked = spans.filter(spans.wrapper_key != 0, ~spans.is_aside)
+    wrappers = spans.filter(spans.span_key.isin(linked.wrapper_key))
+    rows = linked.inner_join(
+        wrappers.select(wrapper_key="span_key", **{f"outer_{name}": name for name in said}), "wrapper_key"
+    )
+    is_repeated = ch.is_in(rows.kind, MODEL_KINDS) & (rows.kind == rows.outer_kind)
+    rows = rows.filter(is_repeated | (rows.role == "part_of_turn"))
+
+    # A client's span may know nothing of the cache, and so count only the fresh input.
+    cached = rows.outer_cached_input_tokens.fill_null(0) + rows.outer_cache_write_tokens.fill_null(0)
+    unseen = (rows.cached_input_tokens.isnull() & rows.cache_write_tokens.isnull()).ifelse(cached, 0)
+    more = rows.outer_input_tokens - rows.input_tokens
+    rows = rows.mutate(
+        agrees=((more == 0) | (more == unseen)) & (rows.output_tokens == rows.outer_output_tokens)
+    )
+    end = rows.start_ns + rows.duration_ns
+    lacks = {
+        "model": (rows.model == "") & ch.filled(rows.outer_model),
+        "provider": (rows.model == "") & (rows.provider == "") & ch.filled(rows.outer_provider),
+        "price_terms": (rows.price_terms == "") & ch.filled(rows.outer_price_terms),
+        "first_token_ns": rows.first_token_ns.isnull()
+        & rows.outer_first_token_ns.between(rows.start_ns, end),
+        "input_tokens": rows.agrees & (rows.input_tokens != rows.outer_input_tokens),
+        **{name: rows.agrees & rows[name].isnull() for name in details},
+    }
+    added = rows.select(
+        "span_key",
+        **{
+            f"added_{name}": test.fill_null(False).ifelse(rows[f"outer_{name}"], None)
+            for name, test in lacks.items()
+        },
+    )
+    return added.filter(ch.any_of(added[f"added_{name}"].notnull() for name in lacks))
+
+
+def _filled_in(spans: ir.Table, added: ir.Table) -> ir.Table:
+    rows = looked_up(spans, added, "span_key")
+    names = (name for name in spans.columns if f"added_{name}" in added.columns)
+    return rows.mutate(**{name: rows[f"added_{name}"].fill_null(rows[name]) for name in names}).select(
+        spans.columns
+    )
+
+
 def _is_agent_with_usage(spans: ir.Table) -> ir.BooleanValue:
     return (spans.kind == "workflow") & (spans.with_tokens > 0) & (spans.billing_key == 0)
 
@@ -86,10 +137,11 @@ def calls_beside_agents(spans: ir.Table) -> ir.Table:
     agents = agents.select("trace_key", "wrapper_key", **{f"agent_{name}": name for name in said})
     calls = spans.filter(spans.kind == "model").select("trace_key", "wrapper_key", *said)
     rows = calls.inner_join(agents, ["trace_key", "wrapper_key"])
-    rows = rows.filter(rows.start_ns >= rows.agent_start_ns, rows.end_ns <= rows.agent_end_ns)
     rows = rows.mutate(
         shares_response=(rows.response_key != 0) & (rows.response_key == rows.agent_response_key)
     )
+    is_within = (rows.start_ns >= rows.agent_start_ns) & (rows.end_ns <= rows.agent_end_ns)
+    rows = rows.filter(is_within | rows.shares_response)
 
     def adds_up(name: str) -> ir.BooleanValue:
         return (rows[name].sum() == rows[f"agent_{name}"].max()).fill_null(False)
