@@ -62,6 +62,10 @@ class Layout(ABC):
         """None when changes cannot be seen from metadata, so that the census must read the rows."""
 
     @abstractmethod
+    def times(self, scan: Scan) -> ir.Table:
+        """`trace_id` and `start_ns` of the rows."""
+
+    @abstractmethod
     def census(self, scan: Scan) -> Census:
         """Of whole hours."""
 

@@ -63,7 +63,6 @@ class SummaryLayout(Layout):
         return all_parts(*(table.parts() for table in tables))
 
     def times(self, scan: Scan) -> ir.Table:
-        """`trace_id` and `start_ns` of the rows."""
         rows = self._rows(scan)
         return rows.select("trace_id", start_ns=ch.to_nanoseconds(rows.started_at))
 
