@@ -17,6 +17,7 @@ CALL |= {"gen_ai.usage.input_tokens": 10_000, "gen_ai.usage.output_tokens": 1000
 CLAUDE = CALL | {"gen_ai.request.model": "claude-sonnet-4-5"}
 WRITES = CLAUDE | {"gen_ai.usage.cache_creation.input_tokens": 4000}
 AUDIO = CALL | {"gen_ai.request.model": "gpt-audio-mini"}
+IMAGE = CALL | {"gen_ai.request.model": "gemini-2.5-flash-image"}
 CLAUDE_CODE = {"model": "claude-sonnet-4-5", "input_tokens": 10_000, "output_tokens": 1000}
 VERCEL, PARAMETERS = "ai.response.providerMetadata", "llm.invocation_parameters"
 USAGE, LANGSMITH = "langfuse.observation.usage_details", "langsmith.metadata.usage_metadata"
@@ -33,6 +34,7 @@ def anthropic(**usage):
 # By the makers' price lists.
 STANDARD, FLEX, PRIORITY = costs("0.0225"), costs("0.01125"), costs("0.045")
 SONNET, HOUR, SEARCHES, SPOKEN = costs("0.045"), costs("0.057"), costs("0.065"), costs("0.0642")
+DRAWN, CACHED = costs("0.033"), costs("0.0135")
 USER, SESSION, VERSION = {"user_id": "x"}, {"session_id": "x"}, {"prompt_version": "x"}
 FIRST_TOKEN, NO_FIRST_TOKEN = {"time_to_first_token_ms": 350}, {"time_to_first_token_ms": None}
 SAID = [
@@ -63,6 +65,18 @@ SAID = [
         AUDIO | {LANGSMITH: {"input_token_details": {"audio": 5000}, "output_token_details": {"audio": 500}}},
         SPOKEN,
     ),
+    (AUDIO | {"gen_ai.usage.input_audio_tokens": 5000, "gen_ai.usage.output_audio_tokens": 500}, SPOKEN),
+    (
+        AUDIO | {"gen_ai.usage.prompt_details.audio": 5000, "gen_ai.usage.completion_details.audio": 500},
+        SPOKEN,
+    ),
+    (IMAGE | {"gen_ai.usage.image.output_tokens": 1000}, DRAWN),
+    (IMAGE | {"gen_ai.usage.details.image_candidates_tokens": 1000}, DRAWN),
+    (IMAGE | {USAGE: {"output_image": 1000}}, DRAWN),
+    (CALL | {"gen_ai.usage.image.output_tokens": 1000}, costs(None)),
+    (CALL | {"gen_ai.usage.input_token_details": "{'cache_read': 8000, 'audio': 0}"}, CACHED),
+    (CALL | {"gen_ai.usage.input_tokens.cached": 8000}, CACHED),
+    (CALL | {"langfuse.prompt.version": "x", "metadata": {"session_id": "x"}}, SESSION | VERSION),
     (CALL | {"metadata": {"user_id": "x", "prompt_version": "x"}}, USER | VERSION),
     (CALL | {"user_id": "x", "session_id": "x", "prompt_version": "x"}, USER | SESSION | VERSION),
     (CALL | {"gen_ai.user": "x", "traceloop.prompt.version": "x"}, USER | VERSION),
@@ -141,6 +155,7 @@ def test_a_turn_of_claude_code(rows):
 def test_a_turn_of_codex(rows):
     expected = {"completed": True, "model_calls": 2, "input_tokens": 20_000, "reasoning_tokens": 800}
     expected |= {"session_id": "019e-48a1", "tool_latency_ms": 50, "model_latency_ms": None}
+    expected |= {"models": ["gpt-5"]} | costs("0.045")
     assert part(rows[hex_id("codex")], expected) == expected
 
 

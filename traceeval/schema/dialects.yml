@@ -50,14 +50,26 @@ dialects:
     model_label: [langsmith.metadata.ls_model_name]
     input_tokens: [langsmith.metadata.usage_metadata#input_tokens]
     output_tokens: [langsmith.metadata.usage_metadata#output_tokens]
-    cache_read_tokens: [langsmith.metadata.usage_metadata#input_token_details.*cache_read*]
+    cache_read_tokens:
+      - langsmith.metadata.usage_metadata#input_token_details.*cache_read*
+      - gen_ai.usage.input_token_details#*cache_read*
     cache_write_tokens:
       - langsmith.metadata.usage_metadata#input_token_details.*ephemeral*
       - langsmith.metadata.usage_metadata#input_token_details.*cache_creation*
-    reasoning_tokens: [langsmith.metadata.usage_metadata#output_token_details.*reasoning*]
-    cache_write_1h_tokens: [langsmith.metadata.usage_metadata#input_token_details.ephemeral_1h_input_tokens]
-    input_audio_tokens: [langsmith.metadata.usage_metadata#input_token_details.audio]
-    output_audio_tokens: [langsmith.metadata.usage_metadata#output_token_details.audio]
+      - gen_ai.usage.input_token_details#*ephemeral*
+      - gen_ai.usage.input_token_details#*cache_creation*
+    reasoning_tokens:
+      - langsmith.metadata.usage_metadata#output_token_details.*reasoning*
+      - gen_ai.usage.output_token_details#*reasoning*
+    cache_write_1h_tokens:
+      - langsmith.metadata.usage_metadata#input_token_details.ephemeral_1h_input_tokens
+      - gen_ai.usage.input_token_details#ephemeral_1h_input_tokens
+    input_audio_tokens:
+      - langsmith.metadata.usage_metadata#input_token_details.audio
+      - gen_ai.usage.input_token_details#audio
+    output_audio_tokens:
+      - langsmith.metadata.usage_metadata#output_token_details.audio
+      - gen_ai.usage.output_token_details#audio
     cost: [langsmith.metadata.usage_metadata#total_cost]
     service_tier: [gen_ai.response.service_tier, langsmith.metadata.service_tier]
     user_id: [langsmith.metadata.user_id]
@@ -131,7 +143,7 @@ dialects:
     output: [ai.response.text, ai.response.object, ai.response.toolCalls]
     user_id: [ai.telemetry.metadata.userId]
     session_id: [ai.telemetry.metadata.sessionId]
-    prompt_version: [ai.telemetry.metadata.langfusePrompt#version]
+    prompt_version: [ai.telemetry.metadata.langfusePrompt#version, ai.telemetry.metadata.promptVersion]
     first_token_ms: [ai.response.msToFirstChunk, ai.stream.msToFirstChunk]
     tool_name: [ai.toolCall.name]
     tool_call_id: [ai.toolCall.id]
@@ -154,7 +166,7 @@ dialects:
     input_audio_tokens: [llm.token_count.prompt_details.audio]
     output_audio_tokens: [llm.token_count.completion_details.audio]
     user_id: [user.id, metadata#user_id]
-    session_id: [session.id]
+    session_id: [session.id, metadata#session_id]
     prompt_version: [llm.prompt_template.version, metadata#prompt_version, metadata#lc_hub_commit_hash]
     first_token_at: ["@First Token Stream Event/$time"]
     finish_reason: [llm.finish_reason]
@@ -263,6 +275,8 @@ dialects:
     input_audio_tokens: [gen_ai.usage.details.input_audio_tokens]
     cache_audio_read_tokens: [gen_ai.usage.details.cache_audio_read_tokens]
     output_audio_tokens: [gen_ai.usage.details.output_audio_tokens]
+    input_image_tokens: [gen_ai.usage.details.image_prompt_tokens]
+    output_image_tokens: [gen_ai.usage.details.image_candidates_tokens, gen_ai.usage.details.image_response_tokens]
     web_searches: [gen_ai.usage.details.web_search_requests]
     processing: [$=batch if pydantic_ai.batch.id]
     cost: [operation.cost]
@@ -303,6 +317,15 @@ dialects:
     cost: [litellm.cost.total, gen_ai.cost.total_cost, gen_ai.cost.input_cost + gen_ai.cost.output_cost]
     cache_hit: [litellm.cache_hit]
 
+  livekit:
+    input_audio_tokens: [gen_ai.usage.input_audio_tokens]
+    output_audio_tokens: [gen_ai.usage.output_audio_tokens]
+
+  sentry:
+    cache_read_tokens: [gen_ai.usage.input_tokens.cached]
+    cache_write_tokens: [gen_ai.usage.input_tokens.cache_write]
+    reasoning_tokens: [gen_ai.usage.output_tokens.reasoning]
+
   any_agent:
     cost: [gen_ai.usage.input_cost + gen_ai.usage.output_cost]
     output: [gen_ai.output]
@@ -338,7 +361,11 @@ dialects:
       - langfuse.observation.metadata.langfuse_session_id#
       - langfuse.trace.metadata.langfuse_session_id#
       - langfuse.trace.metadata.thread_id#
-    prompt_version: [langfuse.observation.prompt.version, langfuse.trace.metadata.prompt_version#]
+    prompt_version:
+      - langfuse.observation.prompt.version
+      - langfuse.prompt.version
+      - langfuse.trace.metadata.prompt_version#
+      - langfuse.observation.metadata.prompt_version#
     first_token_at: [langfuse.observation.completion_start_time]
     model: [langfuse.observation.model.name]
     model_label: [langfuse.observation.metadata.ls_model_name#, ls_model_name]
@@ -371,6 +398,8 @@ dialects:
     output_audio_tokens:
       - langfuse.observation.usage_details#completion_tokens_details.audio_tokens
       - langfuse.observation.usage_details#*output_audio*
+    input_image_tokens: [langfuse.observation.usage_details#*input_image*]
+    output_image_tokens: [langfuse.observation.usage_details#*output_image*]
     service_tier:
       - $=flex if langfuse.observation.usage_details#input_flex
       - $=priority if langfuse.observation.usage_details#input_priority
@@ -382,8 +411,11 @@ dialects:
 
   # The other names of counts that Langfuse's OpenTelemetry endpoint takes. It takes each under both prefixes.
   langfuse_ingestion:
-    input_tokens: [gen_ai.usage.prompt, llm.token_count.prompt_tokens, llm.token_count.input_tokens]
-    output_tokens: [gen_ai.usage.completion, llm.token_count.completion_tokens, llm.token_count.output_tokens]
+    input_tokens:
+      [gen_ai.usage.prompt, gen_ai.usage.input, llm.token_count.prompt_tokens, llm.token_count.input_tokens]
+    output_tokens:
+      [gen_ai.usage.completion, gen_ai.usage.output, llm.token_count.completion_tokens,
+       llm.token_count.output_tokens]
     total_tokens: [gen_ai.usage.total, llm.token_count.total_tokens]
     cache_read_tokens:
       [gen_ai.usage.cache_read_tokens, gen_ai.usage.prompt_details.cache_read, gen_ai.usage.input_cached_tokens,
@@ -396,7 +428,11 @@ dialects:
        llm.token_count.cache_creation_input_tokens, llm.token_count.cache_write_tokens,
        llm.token_count.details.cache_write_tokens, llm.token_count.details.cache_creation_input_tokens,
        llm.token_count.input_cache_creation]
-    reasoning_tokens: [gen_ai.usage.completion_details.reasoning, llm.token_count.reasoning.output_tokens]
+    reasoning_tokens:
+      [gen_ai.usage.completion_details.reasoning, gen_ai.usage.output_reasoning_tokens,
+       llm.token_count.reasoning.output_tokens]
+    input_audio_tokens: [gen_ai.usage.prompt_details.audio]
+    output_image_tokens: [gen_ai.usage.output_image_tokens]
     output_audio_tokens: [gen_ai.usage.completion_details.audio]
 
   # Opik's columns. Its SDKs keep the provider's own counts under `original_usage`. Those go first, as for
@@ -460,13 +496,17 @@ dialects:
     model_label: [llm.response.model, model, model_name]
     user_id: [user_id]
     session_id: [session_id, thread_id if ls_integration]
-    prompt_version: [prompt_version]
+    prompt_version: [prompt.version, prompt_version]
+    cache_read_tokens: [gen_ai.usage.cached_tokens]
     input: [user_prompt]
 
 # JSON attributes that hold prompts or answers beside the members that are read above. Only those members are kept.
 mixed_documents:
   [metadata, llm.invocation_parameters, ai.response.providerMetadata, ai.telemetry.metadata.langfusePrompt,
    gcp.vertex.agent.llm_response, "genkit:output", langfuse.observation.model.parameters]
+
+# Attributes that hold a dictionary of counts as Python prints it, with single quotes.
+python_documents: [gen_ai.usage.input_token_details, gen_ai.usage.output_token_details]
 
 # What a span is, by the first `kind` key whose lower-cased value is listed.
 kinds:
@@ -495,6 +535,7 @@ roles:
 # agent or workflow. All of a rule's patterns must match the lower-cased value; one that begins with ! must not.
 whole_runs:
   - {langfuse.internal.is_app_root: ^true$}
+  - {langfuse.internal.as_root: ^true$}
   - {gen_ai.operation.name: ^invoke_(agent|workflow)$}
   - {ai.operationId: '^ai\.(generate|stream)(text|object)$'}
   - {traceloop.span.kind: ^(workflow|agent)$}
@@ -504,6 +545,9 @@ whole_runs:
   - {openinference.span.kind: ^chain$, $name: ^(langgraph|agentexecutor)$, metadata#langgraph_step: ^$}
   - {langsmith.span.kind: ^chain$, langsmith.metadata.ls_integration: ^(langgraph|langchain_create_agent)$,
      langsmith.metadata.langgraph_step: ^$}
+  - {openinference.span.kind: ^chain$, $name: \.kickoff$}  # a crew or a flow of CrewAI
+  - {$name: ^invocation( |$), $scope: ^gcp\.vertex\.agent$|google_adk}
+  - {$name: ^agent run$, $scope: ^pydantic-ai$}
   - {span.type: ^interaction$, $name: ^claude_code}
   - {codex.turn.token_usage.input_tokens: .}
   - {"genkit:metadata:subtype": ^flow$}

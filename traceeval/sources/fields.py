@@ -207,6 +207,8 @@ class FieldReader:
             return None
         if key.path is None:
             return value
+        if key.name in builtin()["python_documents"]:
+            value = value.replace("'", '"')
         # Seeking a member's name is far quicker than parsing a document that lacks it.
         if named := [member for member in key.path.split(".") if member and "*" not in member]:
             value = value.contains(f'"{named[-1]}"').ifelse(value, "")

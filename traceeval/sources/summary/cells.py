@@ -28,6 +28,8 @@ OTHER_NAMES = {
     "completed": "is_completed",
     "end_to_end_latency_ms": "latency_ms duration_ms e2e_latency_ms total_latency_ms",
     "end_to_end_latency_s": "latency_s duration_s e2e_latency_s latency_seconds duration_seconds latency_sec",
+    "time_to_first_token_ms": "ttft_ms",
+    "time_to_first_token_s": "ttft_s",
     "input_tokens": "prompt_tokens",
     "output_tokens": "completion_tokens",
     "total_cost_usd": "cost_usd total_cost cost llm.observed_cost_usd",
