@@ -148,7 +148,7 @@ def test_a_moved_window_has_one_share_and_is_compared_with_the_last(drawn):
     assert "slow-v1, had the same rules" in text
     assert "2026-06-01 to 2026-06-08, this version's rules choose 11 of 200 requests" in text
     assert "The p50 latency rose from 1 s to 2 s (+100.0%)" in text
-    assert "In all traces, traces now take 1 s longer on average" in text
+    assert "now take 1 s longer on average" in text
     assert not re.search(r"5\.5%|53\.0%", words(te.review(path, export=export)))
 
 

@@ -23,7 +23,7 @@ from traceeval.reviews.markup import MOST_ROWS, bullets, label, some, table, tex
 from traceeval.reviews.pictures import Block
 from traceeval.reviews.subject import NAMES, Subject, said, without_folders
 
-MOST_TOLD = 4
+MOST_TOLD, FEW_ROWS = 4, 12
 
 
 def change(subject: Subject) -> Iterator[Block]:
@@ -91,15 +91,23 @@ def _changed_traffic(subject: Subject, traffic: Population, last: Window) -> Ite
     if clear:
         yield "Among the requests that pass every rule but the thresholds, these changed most:"
         yield bullets(text(_told(row)) for row in clear[:MOST_TOLD])
-        why = WhyChanged(comparison, sides, None, None, clear[0]["metric"])
-        yield f"What accounts for the change in {NAMES[why.metric]}, with the last window as the baseline:"
-        yield some(list(map(text, why.sentences)), "`why` on the comparison shows")
+        yield from _accounted_for(WhyChanged(comparison, sides, None, None, clear[0]["metric"]))
     else:
         yield "Among the requests that pass every rule but the thresholds, no change is clear."
-    shown = rows if len(rows) <= MOST_ROWS else clear + [row for row in rows if row not in clear]
+    shown = rows
+    if len(rows) > FEW_ROWS:
+        shown = clear + [row for row in rows if row["quantile"] == "p95" and row not in clear]
+        yield "The table has the clear changes, and then each p95."
     header = ["scenario", "figure", "last window", "this window", "change", "verdict"]
     yield table(header, [_cells(row) for row in shown], MOST_ROWS)
     yield text(" ".join(comparison.safe_notes()).replace(LATENCY, "latency").replace(COST, "cost"))
+
+
+def _accounted_for(why: WhyChanged) -> Iterator[str]:
+    found = zip(why.findings, why.sentences, strict=True)
+    if told := [text(sentence) for each, sentence in found if each.is_clear or each.segments]:
+        yield f"What accounts for the change in {NAMES[why.metric]}, with the last window as the baseline:"
+        yield some(told, "`traceeval why --at` shows")
 
 
 def _size(row: dict[str, Any]) -> float:

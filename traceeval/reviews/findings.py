@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from traceeval.analyses.why import Why
+from traceeval.analyses.why.chart import draw
 from traceeval.exports.scores import Scores
 from traceeval.reviews.markup import MOST_ROWS, some, text
 from traceeval.reviews.pictures import Block, picture
@@ -17,12 +18,17 @@ def tail(subject: Subject) -> Iterator[Block]:
     if not (answers := [why for why in answers if why.findings]):
         return
     yield "## What sets the tail apart"
-    yield "This is of the requests that pass every rule but the thresholds."
+    yield (
+        "The tail is set beside typical requests, those up to the median. Both pass every rule but the "
+        "thresholds."
+    )
     for why in answers:
         yield f"### By {NAMES[why.metric]}"
         yield some(list(map(text, why.sentences)), "`traceeval why` shows")
         if why is answers[0] and len(why.rows):
-            yield picture("why", f"The steps and segments of the {NAMES[why.metric]} tail", why.chart())
+            # Only the first group, as several would not fit a page.
+            chart = draw(why.title, [], why.findings[:1], why.words(), why.sets)
+            yield picture("why", f"The steps and segments of the {NAMES[why.metric]} tail", chart)
     yield text(" ".join(dict.fromkeys(note for why in answers for note in why.safe_notes())))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from traceeval.analyses.filters import Rule
+from traceeval.analyses.filters import Rule, Where
 from traceeval.analyses.metrics import LATENCY
 from traceeval.analyses.tables import percent
 from traceeval.common.wording import counted
@@ -40,7 +40,9 @@ def _what(subject: Subject) -> Iterator[str]:
         f"{'a record for each' if records == chosen else f'a sample of {records:,} of them as records'}, "
         f"with personal details masked.{f' {subject.export.incomplete.title}.' if incomplete else ''}"
     )
-    rules = joined([f"its {text(said(rule))}" for rule in contract.rules.rules if not _is_routine(rule)])
+    rules = joined(
+        [f"its {text(said(rule))}" for rule in contract.rules.rules if _is_news(rule, contract.rules)]
+    )
     if branches := either(subject):
         yield f"A request is chosen when {f'{rules}, and ' if rules else ''}one of these holds:"
         yield some([f"Its {text(branch)}." for branch in branches], _IN_AUDIT_TRAIL)
@@ -55,11 +57,13 @@ def either(subject: Subject) -> list[str]:
     return sorted(joined(list(map(said, each.rules))) for each in subject.contract.rules.any_of)
 
 
-def _is_routine(rule: Rule) -> bool:
-    """`derive` writes these into every contract. The audit trail has them."""
+def _is_news(rule: Rule, where: Where) -> bool:
+    """Not one that `derive` always writes, or that the branches repeat. The audit trail has them all."""
     if rule.column == "outcome":
-        return set(OUTCOMES) <= set(rule.value)
-    return rule.column == "completed" and list(rule.value) == [True]
+        return not set(OUTCOMES) <= set(rule.value)
+    if rule.column == "scenario":
+        return {branch.scenario for branch in where.any_of} != set(rule.value)
+    return rule.column != "completed" or list(rule.value) != [True]
 
 
 def _why(subject: Subject) -> Iterator[str]:

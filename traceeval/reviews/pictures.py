@@ -11,7 +11,7 @@ from traceeval.charts import Chart
 
 FOLDER = "generated"
 SCALE = 2
-_PHONE_WIDTH = 240
+_PHONE_WIDTH, _BESIDE_NAMES = 240, 130
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,13 @@ def picture(name: str, description: str, chart: Chart) -> Picture:
 def _narrowed(spec: dict[str, Any]) -> dict[str, Any]:
     """Panels go one below the other and text is wrapped, as a chart that is only scaled cannot be read."""
 
+    widest = _BESIDE_NAMES if "vconcat" in spec else _PHONE_WIDTH
+
     def fitted(part: dict[str, Any]) -> dict[str, Any]:
         if "facet" in part and "columns" in part:
             part["columns"] = 1
         if "layer" in part and isinstance(width := part.get("width"), int):
-            part["width"] = min(width, _PHONE_WIDTH)
+            part["width"] = min(width, widest)
         return part
 
     narrow = json.loads(json.dumps(spec), object_hook=fitted)
@@ -50,5 +52,5 @@ def _narrowed(spec: dict[str, Any]) -> dict[str, Any]:
         lines = narrow["title"].get(key, [])
         narrow["title"][key] = textwrap.wrap(lines if isinstance(lines, str) else " ".join(lines), length)
     narrow["config"]["legend"] |= {"orient": "bottom", "columns": 1}
-    narrow["config"]["axis"] |= {"labelOverlap": "greedy"}
+    narrow["config"]["axis"] |= {"labelOverlap": "greedy", "labelLimit": 150}
     return narrow
