@@ -66,6 +66,11 @@ HAND_ESTIMATES = """SELECT TraceId AS id, sum(toDecimal64(
         OR SpanAttributes['gen_ai.request.model'] != '' GROUP BY id"""
 
 
+HAND_TOOLS = """SELECT SpanAttributes['gen_ai.tool.name'] AS tool, count() AS n,
+        quantilesExact(0.5, 0.9, 0.95, 0.99)(intDiv(Duration, 1000000))
+    FROM otel_traces WHERE tool != '' GROUP BY tool"""
+
+
 def seconds(
     work: Callable[[], Any], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
 ) -> float:
@@ -94,11 +99,13 @@ def hand_sql(folder: Path, shape: Shape) -> dict[str, Any]:
             lambda: engine.arrow(QUANTILES.format(check="", **parts)), 3 if shape.spans < 2e7 else 1
         )
         cpu = seconds(lambda: engine.arrow(QUANTILES.format(check="", **parts)), clock=time.process_time)
+        tools = seconds(lambda: engine.arrow(HAND_TOOLS), 3) if shape.layout == "otel" else None
         names = ("n", "slowest", "costliest", "latency_p50", "cost_p50")
         answers = engine.rows(QUANTILES.format(check=_CHECK, **parts))
     return {
         "seconds": taken,
         "cpu": cpu,
+        "tools": tools,
         "answers": {row["scenario"]: [float(row[name]) for name in names] for row in answers},
     }
 
@@ -133,6 +140,8 @@ def questions(week: te.Snapshot, folder: Path, shape: Shape, hand: float) -> Non
     steps: dict[str, Callable[[], Any]] = {
         "costs": week.costs,
         "costs by model": lambda: week.costs().by_model(),
+        "what-if": lambda: week.costs().what_if(cached_share=0.5),
+        "tails of calls": partial(week.tails, of="calls"),
         "breakdown": week.breakdown,
         "overlap": week.overlap,
         "trend": week.trend,
@@ -273,6 +282,8 @@ def measure(folder: Path, shape: Shape) -> None:
     content(week, shape)
     report("other prices", seconds(partial(snapshot, pricing=price_table(folder, 2))), first, "the first")
     if shape.layout == "otel":
+        by_tool = seconds(partial(week.tails, "tool", of="spans"), 3)
+        report("tails by tool", by_tool, hand["tools"], "hand SQL for them")
         report("the source's CPU", source_cpu(week), hand["cpu"], "hand SQL's")
         replay(week, hand["seconds"])
         interfaces(folder, hand["seconds"])

@@ -48,7 +48,7 @@ def test_spend_by_group_model_and_state_agree(week):
     models = costs.by_model().to_pandas().set_index("model")
     assert models.spend_usd.to_dict() == {"big": 23, "small": Decimal("8.25"), UNATTRIBUTED: 96}
     assert models.calls_unknown.to_dict() == {"big": 2, "small": 0, UNATTRIBUTED: 0}
-    states = costs.by_state().to_pandas().set_index("state").spend_usd.to_dict()
+    states = costs.by_state().rows.set_index("state").spend_usd.to_dict()
     assert states == {
         "billed": 31,
         f"billed {UNATTRIBUTED}": 96,

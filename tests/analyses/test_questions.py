@@ -8,7 +8,7 @@ from ibis import _
 
 from tests import otlp
 from tests.analyses.roots import START, root, snapshot_of, traffic
-from traceeval.cli import analyses
+from traceeval.cli import analyses, load_commands
 from traceeval.clickhouse.engine import Engine
 from traceeval.errors import TraceevalError
 
@@ -188,8 +188,30 @@ def test_commands_print_rows_and_save_charts(workspace, capsys):
     ]
     otlp.write("spans.jsonl", spans)
     commands = ["costs --split model --chart c.svg", "breakdown --tail p90", "compare --at 2026-06-02"]
+    load_commands()
     for line in commands:
         analyses.app([*line.split(), "spans.jsonl", "--format=jsonl"], standalone_mode=False)
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert (rows[0]["spend_usd"], rows[1]["tail_ms"], rows[7]["change"]) == (10, 118, 1)
     assert "Spend" in (workspace / "c.svg").read_text()
+
+
+def test_commands_for_steps_days_one_trace_and_a_what_if(capsys):
+    said = {
+        "gen_ai.request.model": "gpt-4o",
+        "gen_ai.usage.input_tokens": 10**6,
+        "gen_ai.usage.output_tokens": 0,
+    }
+    otlp.write("spans.jsonl", [otlp.span(1, 1, name="ask"), otlp.span(1, 2, 1, said, ms=400)])
+    load_commands()
+
+    def rows(command, *more):
+        analyses.app([command, "spans.jsonl", *more, "--since=1d", "--format=jsonl"], standalone_mode=False)
+        return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+    call = rows("tails", "--of=calls", "--by=input_tokens=2000,8000")[0]
+    assert (call["input_tokens"], call["p99"]) == ("8000 and up", 400)
+    assert rows("trend")[0]["day"] == "2026-06-01"
+    assert [row["duration_ms"] for row in rows("trace", otlp.hex_id(1))] == [1000, 400]
+    (moved,) = rows("what-if", "--model=gpt-4o=gpt-4o-mini")
+    assert (moved["spend_usd"], moved["what_if_usd"]) == (2.5, 0.15)

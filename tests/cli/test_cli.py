@@ -44,7 +44,8 @@ def test_roots_keep_amounts_exact_unknowns_null_and_text_inert(traces):
     first, second = map(json.loads, lines.splitlines())
     assert '"total_cost_usd": 0.000000000001,' in lines
     assert (first["end_to_end_latency_ms"], first["started_at"]) == (1509, "2026-06-01T12:00:00Z")
-    assert (second["total_cost_usd"], second["scenario"], second["input_tokens"]) == (None, None, None)
+    assert (second["total_cost_usd"], second["input_tokens"]) == (None, None)
+    assert second["scenario"] == "GET /users/{id}"
     assert "dana.k" not in lines
 
     first, second = csv.DictReader(io.StringIO(traceeval("roots", traces, "--format", "csv").stdout))

@@ -131,7 +131,9 @@ class Costs(Answer):
             lines, columns=[*self.by, column, "calls", "calls_unknown", "spend_usd", "share"]
         )
         table["share"] = ratio(table.spend_usd, table.share)
-        return Split("Spend", self.population, [*self.by, column], table, self.notes)
+        split = Split("Spend", self.population, [*self.by, column], table, [])
+        split.notes = list(self.notes)  # also when no call gives it a row
+        return split
 
     @cached_property
     def _calls(self) -> pd.DataFrame:
