@@ -16,6 +16,7 @@ import traceeval
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.limits import within_limits
 from traceeval.clickhouse.server import Server
+from traceeval.common import forgotten
 from traceeval.common.documents import content_sha256
 from traceeval.common.progress import progress
 from traceeval.common.window import HOUR_NS, nanoseconds
@@ -95,6 +96,7 @@ def refresh(layout: Layout, name: str, window: Scan, prices: PriceTable | None, 
         settings.mapping_sha256,
         settings.scratch,
         nanoseconds(settings.span_margin),
+        forgotten.unlabelled(),
     ]
     if isinstance(layout, SpanLayout):
         rules.append(layout.samplers.digest)

@@ -18,6 +18,7 @@ from traceeval.rollup.roots import from_summaries
 from traceeval.schema.columns import EXTENTS, KEPT_CALLS, KEPT_SPANS, kept_roots
 from traceeval.schema.settings import Settings
 from traceeval.schema.spans import KeysInUse
+from traceeval.snapshots.erasing import without_forgotten_labels
 from traceeval.snapshots.stores import Schema, Store
 from traceeval.sources import fields
 from traceeval.sources.base import Layout, SpanLayout
@@ -125,10 +126,12 @@ class Builder:
         layout, steps = self.layout, self.steps
         if isinstance(layout, SummaryLayout):
             roots = steps.run(from_summaries, steps.run(layout.summaries), layout.mapping)
+            roots = without_forgotten_labels(steps, roots)
             seen = census_of(steps.rows(_by_start, roots))
             return Shard(self._write(name, roots=roots), batch.parameters), seen
         assert isinstance(layout, SpanLayout)
         deliveries, seen = layout.read(steps, keys, batch.trace_ids)
+        deliveries = without_forgotten_labels(steps, deliveries)
         steps.keep_only(deliveries)
         return self._rolled_up(batch, deliveries, name) if seen.rows else Shard({}, batch.parameters), seen
 
