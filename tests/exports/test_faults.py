@@ -84,6 +84,20 @@ def test_a_disk_that_fills_up_leaves_nothing(source, whole, limit):
     assert list(OUT.parent.iterdir()) == []
 
 
+@pytest.mark.parametrize("command", ["export", "verify", "refill"])
+@pytest.mark.parametrize("cache", ["warm", "cold"])
+def test_a_full_disk_gets_a_plain_message(source, whole, monkeypatch, command, cache):
+    if cache == "cold":
+        monkeypatch.setenv("TRACEEVAL_CACHE", "cold")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, before[1]))
+    try:
+        with pytest.raises(TraceevalError, match=r"File too large.*free space"):
+            getattr(te, command)(whole, source, *([] if command == "verify" else [OUT]))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
 def test_a_disk_that_refuses_the_last_flush_leaves_nothing(source, monkeypatch):
     def refuse(_):
         raise OSError(errno.ENOSPC, "")

@@ -55,7 +55,7 @@ def test_a_tampered_row_is_caught_and_named_without_the_checksums(copy, file, ho
 
 def test_any_changed_or_missing_file_fails(copy):
     files = sorted(path for path in copy.rglob("*") if path.is_file())
-    assert len(files) == 10
+    assert len(files) == 11
     for path in files:
         data = path.read_bytes()
         for damaged in (data[: len(data) // 2], b"{}", None):
@@ -165,6 +165,7 @@ def test_a_source_names_the_traces_that_came_went_or_changed(history):
     }
     assert found.keys() == set(map(hex_id, expected))
     assert {name: found[hex_id(name)][: len(start)] for name, start in expected.items()} == expected
+    assert "The likely cause: " in result.title and "traceeval forget " + hex_id("deleted") in repr(result)
     assert [text.split(" differ")[0] for text in result.failures] == [
         "The set of trace ids",
         "The reasons for incomplete payloads",
@@ -188,7 +189,10 @@ def test_a_source_where_everything_expired_fails_and_refills(history):
     empty = otlp.write("empty.jsonl", request("new", origin=NOON + 90 * DAY))
     result = te.verify(export, empty)
     assert not result.ok and list(result.to_pandas().change) == ["went"] * 8
+    assert "The likely cause: the source has no trace in the window" in repr(result).splitlines()[0]
+    assert result.readable()[["cause", "traces"]].to_numpy().tolist() == [["expired", 8]]
     assert te.refill(export, empty, "out").manifest["payload_reasons"] == {"expired": 8}
+    assert "req-" not in all_text(Path("out"))
 
 
 def test_refill_keeps_every_id_and_counts_the_reasons(history, cli):
@@ -229,6 +233,12 @@ def test_diff_by_rule_stratum_and_trace(whole, source):
         ]
     assert te.diff("narrow", whole).to_pandas().why.iloc[-1] == "failed outcome_in"
     assert te.diff(whole, whole.path / "contract.yml", source).same
+
+
+def test_diff_leads_with_the_cause_and_groups_the_traces_that_share_it(whole, source):
+    shown = te.diff(whole, contract(where={"outcome": "cancelled"}), source).to_text().splitlines()
+    assert shown[0].endswith("The likely cause: a and b differ in where.outcome_in.")
+    assert len(shown) < 10 and any("20 traces" in line and "fails outcome_in" in line for line in shown)
 
 
 def test_diff_of_contracts_without_a_source_compares_their_meaning(cli):
@@ -274,11 +284,11 @@ def test_explain_outside_the_window_and_outside_the_source(source):
 
 def test_a_damaged_registry_or_an_unknown_home_folder_gets_a_plain_message():
     golden = shutil.copytree(Path(__file__).with_name("golden"), "golden")
-    pq.write_table(
-        pq.read_table("golden/registry.parquet").drop_columns("billed_cost_usd").slice(1),
-        "golden/registry.parquet",
-    )
-    with pytest.raises(te.TraceevalError, match="golden is damaged"):
-        te.diff(golden, golden)
+    path = Path("golden/registry.parquet")
+    registry = pq.read_table(path)
+    for damaged in (registry.drop_columns("billed_cost_usd"), registry.slice(1), None):
+        pq.write_table(damaged, path) if damaged else path.write_bytes(b"PAR1")
+        with pytest.raises(te.TraceevalError, match="golden is damaged"):
+            te.diff(golden, golden)
     with pytest.raises(te.TraceevalError, match="home folder of a user that is not there"):
         te.export("golden/contract.yml", "golden", out="~nobody-at-all/out")

@@ -1,21 +1,25 @@
 """Which traces differ between two registries, and why."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import ibis
 import ibis.expr.types as ir
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from traceeval.common.window import nanoseconds
+from traceeval.common.wording import counted
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import WINDOW_STEP, steps
 from traceeval.display.results import format_cell
 from traceeval.exports.folder import Export
 from traceeval.exports.records import CONTENT, json_line
+from traceeval.exports.withholding import DELETED
 from traceeval.snapshots.data import rows_by_id
 from traceeval.sources.batches import Scan
 
@@ -23,6 +27,16 @@ _MONEY = ("total_cost_usd", "billed_cost_usd", "estimated_cost_usd")
 _TELLING = ("span_count", "input_tokens", "output_tokens", *_MONEY)
 # These follow from the contract and from the other traces.
 _DERIVED = ("trace_id", "cost_usd", "stratum", "sampled", "weight")
+# A placeholder's number depends on the other traces of the export.
+_NUMBER = r"_\d+>( \(\d+\))?"
+SHOWN_ROWS = 10
+WORDS = {
+    "went": "went",
+    "came": "came",
+    "changed": "changed",
+    "sampled": "entered the sample",
+    "unsampled": "left the sample",
+}
 
 
 class Change(NamedTuple):
@@ -46,7 +60,9 @@ def trace_changes(old: Side, new: Side) -> list[Change]:
     was, now = (side.registry["trace_id"].combine_chunks() for side in (old, new))
     stayed = pc.is_in(was, now)
     before, after = old.registry.filter(stayed), new.registry.take(pc.index_in(was.filter(stayed), now))
-    changed = dict(_changed_rows(before, after))
+    # What is left of an erased trace depends on whether the source still had it.
+    is_erased = pc.and_(before[DELETED], after[DELETED]).fill_null(False)
+    changed = dict(_changed_rows(*(rows.filter(pc.invert(is_erased)) for rows in (before, after))))
     if old.export and new.export:
         for trace_id, why in _changed_content(old.export, new.export):
             changed[trace_id] = f"{changed[trace_id]}; {why}" if trace_id in changed else why
@@ -79,7 +95,8 @@ def _same_sampling(old: Side, new: Side) -> bool:
 
 def _verdicts(contract: Contract, rows: ir.Table, trace_ids: list[str]) -> list[dict[str, Any]]:
     """Each trace's figures, and the first of the contract's rules that it fails."""
-    if not trace_ids or set(contract.labels) - set(rows.columns):
+    tested = {*contract.labels, *(rule.column for rule in contract.rules.all_rules())}
+    if not trace_ids or tested - set(rows.columns):
         return [dict.fromkeys(("trace_id", "fails"))] * len(trace_ids)
     window = Scan(nanoseconds(contract.window.since), nanoseconds(contract.window.until))
     cases = [(~step.passes, step.name) for step in steps(contract, rows)]
@@ -139,17 +156,19 @@ def _changed_rows(before: pa.Table, after: pa.Table) -> Iterator[tuple[str, str]
     tables = (table.filter(anything).to_pylist() for table in (before, after, differs))
     for was, now, marks in zip(*tables, strict=True):
         columns = ", ".join(name for name in names if marks[name])
-        yield was["trace_id"], "; ".join([*_causes(was, now), f"differs in {columns}"])
+        why = "; ".join([*_causes(was, now), f"differs in {columns}"])
+        yield was["trace_id"], "now marked deleted or forgotten" if now[DELETED] else why
 
 
 def _differs(was: pa.ChunkedArray, now: pa.ChunkedArray) -> pa.ChunkedArray:
     def comparable(values: pa.ChunkedArray) -> pa.ChunkedArray:
         if pa.types.is_list(values.type):
             values = pc.binary_join(values.cast(pa.list_(pa.string())), "\n")
-        # A placeholder's number depends on the other traces of the export.
         is_text = pa.types.is_string(values.type)
-        return pc.replace_substring_regex(values, r"_\d+>( \(\d+\))?", ">") if is_text else values
+        return pc.replace_substring_regex(values, _NUMBER, ">") if is_text else values
 
+    if pa.types.is_string(was.type) != pa.types.is_string(now.type):  # a label has taken a column's place
+        was, now = was.cast(pa.string()), now.cast(pa.string())
     unequal = pc.not_equal(comparable(was), comparable(now))
     return pc.coalesce(unequal, pc.not_equal(was.is_null(), now.is_null()))
 
@@ -167,15 +186,31 @@ def _changed_content(old: Export, new: Export) -> Iterator[tuple[str, str]]:
 
 def _digests(records: Iterable[dict[str, Any]]) -> Iterator[tuple[str, tuple[str, bytes]]]:
     for record in records:
-        digest = hashlib.sha256(json_line([record.get(name) for name in CONTENT])).digest()
+        content = json_line([record.get(name) for name in CONTENT])
+        digest = hashlib.sha256(re.sub(rb"(?<=_ID)_\d+>", b">", content)).digest()
         yield record["trace_id"], (record["payload_reason"] or "complete", digest)
 
 
-def summarise(changes: list[Change], words: dict[str, str]) -> list[str]:
-    """A sentence for each kind of change, with its first traces."""
-    sentences = []
-    for kind, what in words.items():
-        if found := [change for change in changes if change.change == kind]:
-            named = ", ".join(f"{change.trace_id} ({change.why})" for change in found[:3])
-            sentences.append(f"Traces that {what}: {len(found):,}, such as {named}.")
-    return sentences
+def by_cause(changes: Iterable[Change]) -> pd.DataFrame:
+    """A row for the traces that share a change and a cause, the largest group first."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for trace_id, change, why in changes:
+        # A trace's own figures follow a colon, and its columns follow from any cause before them.
+        cause = re.sub(r": [^;]*|; differs in [^;]*", "", why)
+        groups.setdefault((cause, change), []).append(trace_id)
+    rows = [(*group, len(trace_ids), trace_ids[0]) for group, trace_ids in groups.items()]
+    rows.sort(key=lambda row: (row[1] in ("sampled", "unsampled"), -row[2]))
+    return pd.DataFrame(rows, columns=["cause", "change", "traces", "first_trace_id"])
+
+
+def commonest(groups: pd.DataFrame) -> list[str]:
+    """The largest of those groups in words, if there is one."""
+    return [
+        f"{row.cause} ({counted(row.traces, 'trace')} {WORDS[row.change]})" for row in groups[:1].itertuples()
+    ]
+
+
+def not_shown(groups: pd.DataFrame) -> list[str]:
+    rest = groups.traces[SHOWN_ROWS:]
+    more = f"{counted(len(rest), 'more cause')}, with {counted(rest.sum(), 'trace')}. " if len(rest) else ""
+    return [f"{more}--format csv or .to_pandas() lists every trace."] if len(groups) else []

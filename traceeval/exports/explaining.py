@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,18 +11,18 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from traceeval.analyses.filters import OPERATORS, TOTAL, Rule
-from traceeval.api.source import connect
 from traceeval.common.window import from_nanoseconds, iso
 from traceeval.contracts.model import Contract
-from traceeval.contracts.selection import EXCLUSIONS, WINDOW_STEP, Selection, snapshot_for, steps
+from traceeval.contracts.selection import EXCLUSIONS, WINDOW_STEP, Selection, steps
 from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
-from traceeval.exports.building import Recipe, SourceLike
 from traceeval.exports.comparing import spelled
 from traceeval.exports.labels import Labels
+from traceeval.exports.recipe import Recipe, SourceLike
 from traceeval.snapshots.data import SnapshotData, rows_by_id
 from traceeval.sources.base import SpanLayout
-from traceeval.sources.batches import Scan
+from traceeval.sources.batches import IDS_PER_QUERY, Scan
+from traceeval.sources.source import TraceSource
 
 
 class Explanation(Result):
@@ -64,11 +64,12 @@ def explain(
     """
     recipe = Recipe.of(contract, contracts)
     contract, labels = recipe.contract, Labels(recipe.masker(), recipe.contract.sampling)
-    selection = Selection(contract, snapshot_for(contract, connect(source), recipe.folders))
+    selection = Selection(contract, recipe.snapshot(source))
     spellings = [trace_id.strip(), trace_id.strip().lower()]
     snapshot = selection.snapshot
     if not (found := _find(snapshot, spellings)):
-        snapshot = _around(snapshot, spellings)
+        if window := around(snapshot.source, spellings):
+            snapshot = SnapshotData.take(snapshot.source, *window, snapshot.prices)
         if not (found := _find(snapshot, spellings)):
             raise TraceevalError(
                 f"{snapshot.source.location.name} has no trace {spellings[0]}. Check the id."
@@ -110,21 +111,17 @@ def _find(snapshot: SnapshotData, spellings: list[str]) -> str | None:
     return next(filter(None, rows_by_id(snapshot.rows, spellings)["trace_id"].to_pylist()), None)
 
 
-def _around(snapshot: SnapshotData, spellings: list[str]) -> SnapshotData:
-    """The part of the source where a trace outside the window lies."""
-    source, since, until = snapshot.source, None, None
+def around(source: TraceSource, trace_ids: list[str]) -> tuple[datetime | None, datetime | None] | None:
+    """A window in which these traces lie, or None if the source has none of them."""
     with source.open() as layout:
-        if isinstance(layout, SpanLayout):
-            spans = layout.times(Scan(), tuple(spellings))
-            extent = spans.aggregate(n=spans.count(), first=spans.start_ns.min(), last=spans.start_ns.max())
-            (found,) = layout.engine.rows(extent)
-            if not found["n"]:
-                return snapshot
-            since, until = (
-                from_nanoseconds(found["first"]),
-                from_nanoseconds(found["last"]) + timedelta(seconds=1),
-            )
-    return SnapshotData.take(source, since, until, snapshot.prices)
+        if not isinstance(layout, SpanLayout) or len(trace_ids) > IDS_PER_QUERY:
+            return None, None
+        spans = layout.times(Scan(), tuple(trace_ids))
+        extent = spans.aggregate(n=spans.count(), first=spans.start_ns.min(), last=spans.start_ns.max())
+        (found,) = layout.engine.rows(extent)
+    if not found["n"]:
+        return None
+    return from_nanoseconds(found["first"]), from_nanoseconds(found["last"]) + timedelta(seconds=1)
 
 
 def _checks(contract: Contract, rows: ir.Table, labels: Labels) -> Iterator[_Check]:

@@ -1,47 +1,49 @@
 """`export` and `refill`: an export appears whole or not at all, and never replaces a different one."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from traceeval.api.source import connect
+from traceeval.api.source import Source, connect
 from traceeval.common import disk
 from traceeval.common.disk import typed_path
 from traceeval.common.workspace import HERE
 from traceeval.contracts.model import Contract
-from traceeval.contracts.selection import Selection, snapshot_for
+from traceeval.contracts.selection import Selection
 from traceeval.errors import CheckFailed, TraceevalError
-from traceeval.exports import building, folder, staging
-from traceeval.exports.building import Plan, Recipe, SourceLike
+from traceeval.exports import building, folder, staging, withholding
+from traceeval.exports.building import Fields, Plan
+from traceeval.exports.changes import trace_changes
+from traceeval.exports.expecting import Expectation
 from traceeval.exports.folder import Export
 from traceeval.exports.formats import FORMATS, Format, chosen_formats
 from traceeval.exports.labels import Labels
-from traceeval.exports.manifest import DECISIVE, compare_manifests
-from traceeval.exports.verifying import check_files, check_registry, verify
-from traceeval.schema.columns import ROOTS
-from traceeval.snapshots.data import SnapshotData, rows_by_id
+from traceeval.exports.manifest import DECISIVE, compare_manifests, forgotten_records
+from traceeval.exports.recipe import Recipe, SourceLike
+from traceeval.exports.verifying import check_files, check_registry, stored_side, verify
+from traceeval.snapshots.data import rows_by_id
 
 
 def export(
-    contract: Contract | str | Path,
+    contract: Contract | Export | str | Path,
     source: SourceLike = None,
     out: str | Path | None = None,
     *,
     formats: str | Iterable[str] = (),
     contracts: str | Path | None = None,
+    accept_difference: bool = False,
 ) -> Export:
     """Write a contract's registry, masked records and manifest to a folder.
 
     Args:
-        contract: A contract, or its path.
+        contract: A contract or its path; or an export, which is rebuilt from its own files.
         source: As for `connect`.
         out: A new folder. By default exports/<selection_id>.
         formats: Any of "csv", "inspect" and "promptfoo", besides Parquet and JSON Lines.
         contracts: Where its price table and masking policy are sought, if they are not beside its file.
+        accept_difference: Go on if it differs from the contract's evidence or manifest, and record that.
 
     Examples:
         >>> made = te.export("contracts/eval-support-rag-slow-v1.yml", "traces", "again", formats="csv")
@@ -53,15 +55,18 @@ def export(
     target = typed_path(out or HERE.exports / recipe.contract.selection_id)
     recipe.masker()  # A missing policy or a taken folder should not wait for the roll-up.
     _refuse_other(target, {"filter_sha256": recipe.contract.filter_sha256})
-    selection = Selection(recipe.contract, snapshot_for(recipe.contract, connect(source), recipe.folders))
-    selection.require_traces()
-    plan = Plan.of(recipe, selection)
-    if not any(line["sampled"] for line in selection.strata.lines):
+    source = connect(source)
+    selection = Selection(recipe.contract, recipe.snapshot(source))
+    plan, expected = Plan.of(recipe, selection), Expectation(recipe, selection.snapshot, accept_difference)
+    expected.judge(plan.manifest)
+    if not len(plan.registry):
+        selection.require_traces()
+    if not any(line["sampled"] for line in plan.manifest["strata"]):
         raise TraceevalError(
             f"{recipe.contract.selection_id} samples no trace. Give `sampling.quotas` a stratum that has "
             f"candidates.\n{selection.strata.to_text()}"
         )
-    made = _deliver(plan, target, chosen, started_at)
+    made = _deliver(plan, source, target, chosen, started_at, expected.judge)
     made.notes += [*selection.funnel.notes, *_contract_notes(plan, selection)]
     return made
 
@@ -90,48 +95,41 @@ def refill(
     failures = check_registry(old) + check_files(old, only=(folder.REGISTRY, folder.MANIFEST))[0]
     if failures:
         raise CheckFailed(f"{old.path} cannot be refilled. {' '.join(failures)}")
-    recipe = Recipe.of(old.path / folder.CONTRACT, contracts)
-    masker, snapshot = recipe.masker(), building.as_recorded(old, source)
-    registry = _without_deleted(old.table(folder.REGISTRY), snapshot)
-    plan = Plan(recipe, snapshot, registry, old.manifest, masker, Labels(masker))
+    recipe, source = Recipe.of(old, contracts), connect(source)
+    masker, snapshot = recipe.masker(), recipe.snapshot(source)
+    registry = withholding.as_deleted(old.table(folder.REGISTRY), recipe.forgotten)
+    # A trace that is gone may have been deleted at its user's wish.
+    is_gone = pc.is_null(rows_by_id(snapshot.rows, registry["trace_id"].to_pylist())["trace_id"])
+    registry = withholding.without_labels(registry, registry["trace_id"].filter(is_gone).to_pylist())
+    labels = Labels(masker)
+    # Release 0.1.0 left a team's labels `user_id` and `session_id` as they were.
+    plan = Plan(recipe, snapshot, labels.ids(registry), old.manifest, masker, labels)
     listed = folder.read_json(old.path / folder.RUN)["files"]
     chosen = [form for form in FORMATS.values() if form.file in listed]
-    return _deliver(plan, typed_path(out), chosen, started_at)
+    return _deliver(plan, source, typed_path(out), chosen, started_at, lambda manifest: {})
 
 
-def _without_deleted(registry: pa.Table, snapshot: SnapshotData) -> pa.Table:
-    """A deleted user's trace keeps its id and figures, but nothing that leads back to the user."""
-    now = rows_by_id(snapshot.rows, registry["trace_id"].to_pylist(), "deleted_user_data")
-    deleted = now["deleted_user_data"].fill_null(False)
-    ours = {*ROOTS, "cost_usd", "stratum", "sampled", "weight"} - {"request_id", "deleted_user_data"}
-    for place, field in enumerate(registry.schema):
-        if field.name not in ours:
-            value = pa.scalar(field.name == "deleted_user_data" or None, field.type)
-            registry = registry.set_column(place, field, pc.if_else(deleted, value, registry[place]))
-    return registry
-
-
-def _deliver(plan: Plan, out: Path, formats: list[Format], started_at: str) -> Export:
+def _deliver(
+    plan: Plan,
+    source: Source,
+    out: Path,
+    formats: list[Format],
+    started_at: str,
+    judge: Callable[[Fields], Fields],
+) -> Export:
     _refuse_other(out, {name: plan.manifest.get(name) for name in DECISIVE})
     target = out.resolve()
-    try:
-        with staging.draft_in(target.parent) as draft:
-            made = building.write(plan, draft)
-            if plan.recipe.contract.require_complete and made.manifest["payload_reasons"]:
-                raise CheckFailed(_refusal(made))
-            for form in formats:
-                (draft / form.file).parent.mkdir(exist_ok=True)
-                form.write(made.stream(), draft / form.file)
-            run = building.run_record(draft, started_at)
-            (draft / folder.RUN).write_bytes(folder.json_text(run).encode())
-            if staging.publish(draft, target):
-                return Export(out)
-            return _add_to_same(out, made, formats, run["files"])
-    except OSError as error:
-        raise TraceevalError(
-            f"Cannot write {out}: {os.strerror(error.errno) if error.errno else error}. "
-            "Check the free space and the rights, or give a new folder inside one that you can write to."
-        ) from None
+    with staging.writing(out), staging.draft_in(target.parent) as draft:
+        made = building.write(plan, draft, source, judge)
+        incomplete = sum(made.manifest["payload_reasons"].values()) - forgotten_records(made.manifest)
+        if plan.recipe.contract.require_complete and incomplete:
+            raise CheckFailed(_refusal(made))
+        for form in formats:
+            (draft / form.file).parent.mkdir(exist_ok=True)
+            form.write(made.stream(), draft / form.file)
+        run = building.run_record(draft, started_at)
+        (draft / folder.RUN).write_bytes(folder.json_text(run).encode())
+        return Export(out) if staging.publish(draft, target) else _add_to_same(out, made, formats)
 
 
 def _refusal(made: Export) -> str:
@@ -159,15 +157,20 @@ def _refuse_other(out: Path, fields: dict[str, Any]) -> None:
         )
 
 
-def _add_to_same(out: Path, made: Export, formats: list[Format], checksums: dict[str, str]) -> Export:
-    _refuse_other(
-        out, {name: made.manifest.get(name) for name in (*DECISIVE, "payload_reasons", "records_sha256")}
-    )
+def _add_to_same(out: Path, made: Export, formats: list[Format]) -> Export:
+    _refuse_other(out, {name: made.manifest.get(name) for name in (*DECISIVE, "payload_reasons")})
+    # Forgetting renumbers the placeholders of the other users, so the hash of the records says nothing.
+    if not made.forgotten or trace_changes(stored_side(Export(out)), stored_side(made)):
+        _refuse_other(out, {"records_sha256": made.manifest["records_sha256"]})
     with disk.exclusively(out):
         if failures := verify(out).failures:
             raise TraceevalError(f"{out} holds this export, but altered. {failures[0]} Give another folder.")
         run = folder.read_json(out / folder.RUN)
-        added = {form.file: checksums[form.file] for form in formats if form.file not in run["files"]}
+        missing = [form for form in formats if form.file not in run["files"]]
+        for form in missing:
+            form.write(Export(out).stream(), made.path / form.file)
+        checksums = folder.checksums(made.path) if missing else {}
+        added = {form.file: checksums[form.file] for form in missing}
         present = folder.checksums(out) if added else {}
         for name, digest in added.items():
             if present.get(name, digest) != digest:
@@ -201,5 +204,10 @@ def _contract_notes(plan: Plan, selection: Selection) -> list[str]:
         notes.append(
             "contract.yml is kept as written, and its rules or quotas name values that are masked elsewhere. "
             "Leave that file out when you pass the export on."
+        )
+    if plan.recipe.is_policy_confidential:
+        notes.append(
+            "The masking policy spells out what it hides, so the export has no copy of it. "
+            "To rebuild it, give the folder that has the policy as --contracts."
         )
     return notes

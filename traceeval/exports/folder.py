@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from traceeval.common import documents
 from traceeval.common.disk import typed_path
 from traceeval.contracts.funnel import Funnel, Strata
 from traceeval.contracts.model import Contract
+from traceeval.display.conversations import Conversations
 from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
-from traceeval.exports.manifest import FORMAT_VERSION, Manifest
+from traceeval.exports.manifest import ACCEPTED, FORMAT_VERSION, Manifest, forgotten_in
 from traceeval.exports.records import REASONS
 
 CONTRACT, MANIFEST, RUN, CARD = "contract.yml", "manifest.json", "run.json", "README.md"
@@ -59,6 +61,7 @@ class Export(Result):
         }
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in manifest["payload_reasons"].items())
         notes = [f"Incomplete payloads: {reasons}."] if reasons else []
+        notes += [f"A difference was accepted. {text}" for text in manifest.get(ACCEPTED) or ()]
         super().__init__(
             f"Export of {manifest['selection_id']}", pd.DataFrame([summary]), notes + self.strata.notes
         )
@@ -69,6 +72,11 @@ class Export(Result):
     @cached_property
     def contract(self) -> Contract:
         return documents.load(Contract, self.path / CONTRACT)
+
+    @property
+    def forgotten(self) -> list[str]:
+        """The ids of the traces that were erased from it."""
+        return forgotten_in(self.manifest)
 
     @property
     def funnel(self) -> Funnel:
@@ -95,6 +103,12 @@ class Export(Result):
     def records(self) -> pd.DataFrame:
         """The masked records, all in memory."""
         return self.table(PARQUET).to_pandas(types_mapper=_NULLABLE.get)
+
+    def conversations(self, count: int = 5, start: int = 0) -> Conversations:
+        """Some records to read whole, with their history, context and tool calls."""
+        return Conversations(
+            islice(self.stream(), start, start + count), self.manifest["record_count"], start
+        )
 
     def table(self, name: str) -> pa.Table:
         try:

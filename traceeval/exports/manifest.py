@@ -4,18 +4,21 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict
 
-from traceeval.common.wording import listed
+from traceeval.common.wording import counted, listed
 from traceeval.contracts.model import Contract
 from traceeval.contracts.selection import Selection
 from traceeval.schema.columns import COUNTING_REVISION
 
 FORMAT_VERSION = 1
+ACCEPTED, FORGOTTEN = "accepted_difference", "forgotten"
+CAUSE = "The likely cause:"
 # A rebuild that differs in one of these is another dataset.
 DECISIVE = {
     "filter_sha256": "The contract's meaning",
@@ -27,6 +30,12 @@ _NAMED = {
     "pricing_sha256": "The price table",
     "mapping_sha256": "The mapping in traceeval.yml",
 }
+_SETTINGS = {
+    "mapping_sha256": "the mapping in traceeval.yml",
+    "span_margin": "the span margin",
+    "pricing_sha256": "the price table",
+}
+_IN_WINDOW, _DELETED = "traces in the window", "removed by exclude deleted_user_data"
 
 
 class _Step(BaseModel):
@@ -40,6 +49,18 @@ class _Stratum(BaseModel):
     candidates: int
     quota: int
     sampled: int
+
+
+class Place(BaseModel):
+    """Where a forgotten trace stands in a selection."""
+
+    stratum: str
+    """As the export names it, which is masked."""
+    beside: str | None = None
+    """Another trace of a masked stratum, by which that is found again."""
+    sample_weight: float | None = None
+    weight: float | None = None
+    """None unless it is sampled."""
 
 
 class Manifest(BaseModel):
@@ -62,6 +83,13 @@ class Manifest(BaseModel):
     records_sha256: str
     payload_reasons: dict[str, int]
     masked: dict[str, int]
+    forgotten: dict[str, Place] = {}
+    accepted_difference: list[str] | None = None
+
+
+def manifest_path(contracts: Path, selection_id: str) -> Path:
+    """Where a contract's manifest is recorded."""
+    return contracts / "manifests" / f"{selection_id}.json"
 
 
 def ids_sha256(trace_ids: Iterable[str]) -> str:
@@ -97,26 +125,36 @@ def registry_fields(registry: pa.Table, is_sample: bool) -> dict[str, Any]:
     } | ({"sample_trace_id_sha256": ids_sha256(sampled_ids(registry))} if is_sample else {})
 
 
-def selection_fields(selection: Selection, strata: list[dict[str, Any]]) -> dict[str, Any]:
+def forgotten_in(manifest: dict[str, Any]) -> list[str]:
+    return list(manifest.get(FORGOTTEN, ()))
+
+
+def forgotten_records(manifest: dict[str, Any]) -> int:
+    return sum("weight" in place for place in manifest.get(FORGOTTEN, {}).values())
+
+
+def selection_fields(
+    selection: Selection, registry: pa.Table, funnel: list[dict[str, Any]], strata: list[dict[str, Any]]
+) -> dict[str, Any]:
     """All that is known before any content is read. `strata` are masked."""
     contract, snapshot = selection.contract, selection.snapshot
     settings = snapshot.source.settings
     return {
         "format_version": FORMAT_VERSION,
         **contract_fields(contract),
-        **registry_fields(selection.registry, bool(contract.sampling)),
+        **registry_fields(registry, bool(contract.sampling)),
         "counting_revision": COUNTING_REVISION,
         "membership_label": "scenario",
-        "span_margin": _duration(settings.span_margin),
+        "span_margin": duration(settings.span_margin),
         "mapping_sha256": settings.mapping_sha256,
         "pricing_sha256": snapshot.prices and snapshot.prices.sha256,
-        "funnel": selection.funnel.lines,
+        "funnel": funnel,
         "strata": strata,
         **({"quotas": {line["stratum"]: line["quota"] for line in strata}} if contract.sampling else {}),
     }
 
 
-def _duration(span: timedelta) -> str:
+def duration(span: timedelta) -> str:
     seconds = int(span.total_seconds())
     return next(
         f"{seconds // size}{unit}" for unit, size in (("h", 3600), ("m", 60), ("s", 1)) if not seconds % size
@@ -148,14 +186,23 @@ class Tally:
 def compare_manifests(recorded: dict[str, Any], fresh: dict[str, Any]) -> tuple[list[str], list[str]]:
     """The failures, which make a rebuild another dataset, and the differences that are only reported."""
     failures, differences = [], []
+    expected = {"counting_revision", ACCEPTED, FORGOTTEN}
+    if forgotten := forgotten_in(fresh):
+        expected |= {"masked", "payload_reasons"} if _only_forgot(recorded, fresh) else {"masked"}
     for name in dict.fromkeys([*recorded, *fresh]):
         was, now = recorded.get(name), fresh.get(name)
-        if was == now or name == "counting_revision":
+        if name == "masking_dependencies":  # its revision is named as a cause
+            was, now = ((each or {}) | {"rules": None} for each in (was, now))
+        if was == now or name in expected:
             continue
         if name in DECISIVE:
             failures.append(f"{DECISIVE[name]} differs ({name}).")
         elif name == "payload_reasons":
             failures.append(f"The reasons for incomplete payloads differ: {_changes(was, now, 0)}.")
+        elif name == "records_sha256" and forgotten:
+            differences.append(
+                f"The records differ ({name}), as they do with {counted(len(forgotten), 'forgotten trace')}."
+            )
         elif name in _NAMED:
             differences.append(f"{_NAMED[name]} differs ({name}).")
         elif name == "funnel":
@@ -168,9 +215,41 @@ def compare_manifests(recorded: dict[str, Any], fresh: dict[str, Any]) -> tuple[
             differences.append(
                 f"{name} was {'none' if was is None else was} and is {'none' if now is None else now}."
             )
-    if causes := revision_changes(recorded, fresh) if failures or differences else []:
-        (failures or differences).insert(0, f"The likely cause: {'; '.join(causes)}. See the changelog.")
+    if causes := revision_changes(recorded, fresh):
+        lead = CAUSE if failures or differences else "It is the same, though"
+        (failures or differences).insert(0, f"{lead} {'; '.join(causes)}. See the changelog.")
     return failures, differences
+
+
+def _only_forgot(recorded: dict[str, Any], fresh: dict[str, Any]) -> bool:
+    """Whether the traces that were forgotten since account for the change in the payload reasons."""
+    was, now = (Counter[str](each.get("payload_reasons")) for each in (recorded, fresh))
+    gained, lost = now - was, was - now
+    newly = forgotten_records(fresh) - forgotten_records(recorded)
+    return gained.keys() <= {"deleted_user_data"} and lost.total() <= gained.total() <= newly
+
+
+def likely_cause(recorded: dict[str, Any], fresh: dict[str, Any], *more: str) -> str:
+    """Why a rebuild differs. `more` is what its traces show, which says more than the funnel does."""
+    causes = revision_changes(recorded, fresh)
+    causes += [
+        f"{what} is not the one that it was made with"
+        for name, what in _SETTINGS.items()
+        if recorded.get(name) != fresh.get(name)
+    ]
+    was, now = _funnel(recorded["funnel"]), _funnel(fresh["funnel"])
+    before, after = was[_IN_WINDOW], now[_IN_WINDOW]
+    deleted = now.get(_DELETED, 0) - was.get(_DELETED, 0)
+    if not after:
+        causes.insert(0, "the source has no trace in the window, so it has expired or is another source")
+    elif more:
+        causes += more
+    elif after != before:
+        what = "lost traces" if after < before else "late traces"
+        causes.append(f"the source has {what} or is another: {before:,} in the window then, {after:,} now")
+    elif deleted > 0:
+        causes.append(f"traces were marked deleted since ({deleted:,}), which `traceeval forget` allows for")
+    return f"{CAUSE} {'; '.join(causes) or 'spans arrived late, were changed or have expired'}."
 
 
 def revision_changes(recorded: dict[str, Any], fresh: dict[str, Any]) -> list[str]:
@@ -192,7 +271,7 @@ def by_stratum(lines: list[dict[str, Any]] | None) -> dict[str, str]:
 
 def _funnel(lines: list[dict[str, Any]] | None) -> dict[str, int]:
     first, *rules = lines or [{"remaining": 0}]
-    return {"traces in the window": first["remaining"]} | {
+    return {_IN_WINDOW: first["remaining"]} | {
         f"removed by {line['rule']}": line["removed"] for line in rules
     }
 

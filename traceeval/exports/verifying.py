@@ -3,49 +3,62 @@
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from traceeval.api.source import connect
 from traceeval.clickhouse.embedded import local
+from traceeval.common import forgotten
 from traceeval.common.disk import typed_path
-from traceeval.common.wording import listed
+from traceeval.common.wording import counted, listed
 from traceeval.contracts.selection import Selection
 from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
-from traceeval.exports import building, folder
-from traceeval.exports.building import Plan, Recipe, SourceLike
-from traceeval.exports.changes import Change, Side, summarise, trace_changes
+from traceeval.exports import building, folder, staging
+from traceeval.exports.building import Plan
+from traceeval.exports.changes import SHOWN_ROWS, Change, Side, by_cause, commonest, not_shown, trace_changes
 from traceeval.exports.folder import Export, NewerFormat
-from traceeval.exports.manifest import Tally, compare_manifests, contract_fields, registry_fields, sampled_ids
+from traceeval.exports.manifest import (
+    ACCEPTED,
+    CAUSE,
+    Tally,
+    compare_manifests,
+    contract_fields,
+    likely_cause,
+    registry_fields,
+    sampled_ids,
+)
+from traceeval.exports.recipe import Recipe, SourceLike
 from traceeval.exports.records import COMPLETE, INCOMPLETE, json_line
+from traceeval.exports.withholding import among
 from traceeval.pricing import find_prices
 from traceeval.schema.values import known_sum
 
 _REQUIRED = (folder.CONTRACT, folder.MANIFEST, folder.REGISTRY, folder.PARQUET, folder.JSONL)
-_WORDS = {
-    "went": "went",
-    "came": "came",
-    "changed": "changed",
-    "sampled": "entered the sample",
-    "unsampled": "left the sample",
-}
 
 
 class Verification(Result):
-    """Its rows name the traces that came, went or changed in the source."""
+    """Its rows name the traces that came, went or changed in the source. It shows them grouped by cause."""
 
     def __init__(
-        self, title: str, failures: list[str], differences: list[str], changes: Iterable[Change] = ()
+        self, title: str, failures: list[str], differences: list[str], changes: Collection[Change] = ()
     ) -> None:
         self.ok = not failures
         self.failures = failures
         self.differences = differences
-        notes = [*(f"Failed: {text}" for text in failures), *(f"Note: {text}" for text in differences)]
-        super().__init__(title, pd.DataFrame(changes, columns=Change._fields), notes)
+        self._groups = by_cause(changes)
+        notes = [f"Failed: {text}" for text in failures if not text.startswith(CAUSE)]
+        notes += [f"Note: {text}" for text in differences]
+        super().__init__(
+            title, pd.DataFrame(list(changes), columns=Change._fields), not_shown(self._groups) + notes
+        )
+
+    def readable(self) -> pd.DataFrame:
+        return self._groups[:SHOWN_ROWS]
 
 
 def verify(
@@ -56,7 +69,7 @@ def verify(
     Args:
         path: An export, or its folder.
         source: As for `connect`. None reads no source.
-        contracts: Where a team's own masking policy is sought.
+        contracts: The folder with forgotten.txt, and with a masking policy that the export lacks.
 
     Examples:
         >>> te.verify("exports/eval-support-rag-slow-v1", source="traces").ok
@@ -75,23 +88,40 @@ def verify(
     if failures:
         return Verification(f"{name} is damaged", list(dict.fromkeys(failures)), differences)
     whole = f"{name} is whole, with {export.manifest['record_count']:,} records"
+    recipe = Recipe.of(export, contracts)
+    if held := not_yet_forgotten(export, recipe.forgotten):
+        failure = f"{forgotten.FILE} lists trace {listed(held, 5)}. Run `traceeval forget --export {path}`."
+        return Verification(
+            f"{name} still holds {counted(len(held), 'forgotten trace')}", [failure], differences
+        )
+    differences += [f"A difference was accepted. {text}" for text in export.manifest.get(ACCEPTED) or ()]
     if source is None:
         return Verification(whole, [], differences)
 
-    snapshot = building.as_recorded(export, source)
-    recipe = Recipe.of(path / folder.CONTRACT, contracts)
+    source = connect(source)
+    snapshot = recipe.snapshot(source)
     plan = Plan.of(recipe, Selection(export.contract, snapshot))
-    with tempfile.TemporaryDirectory() as scratch:
+    with staging.writing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as scratch:
         (into := Path(scratch, "rebuilt")).mkdir()
-        fresh = building.write(plan, into)
-        changes = trace_changes(
-            stored_side(export), Side(export.contract, plan.registry, snapshot.rows, True, fresh)
-        )
+        fresh = building.write(plan, into, source)
+        now = Side(export.contract, fresh.table(folder.REGISTRY), snapshot.rows, True, fresh)
+        changes = trace_changes(stored_side(export), now)
     failures, more = compare_manifests(export.manifest, fresh.manifest)
-    verdict = "but the source no longer gives it" if failures else "and the source gives the same set"
+    if not failures:
+        return Verification(f"{whole}, and the source gives the same set", [], differences + more, changes)
+    cause = likely_cause(export.manifest, fresh.manifest, *commonest(by_cause(changes)))
+    if deleted := [change.trace_id for change in changes if "deleted" in change.why]:
+        more.append(
+            f"It holds traces that are now marked deleted. Run `traceeval forget {listed(deleted, 20, ' ')}`."
+        )
     return Verification(
-        f"{whole}, {verdict}", failures, differences + more + summarise(changes, _WORDS), changes
+        f"{whole}, but the source no longer gives it. {cause}", failures, differences + more, changes
     )
+
+
+def not_yet_forgotten(export: Export, trace_ids: Collection[str]) -> list[str]:
+    registry = export.table(folder.REGISTRY)
+    return registry["trace_id"].filter(among(registry, set(trace_ids) - set(export.forgotten))).to_pylist()
 
 
 def stored_side(export: Export) -> Side:

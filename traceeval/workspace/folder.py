@@ -13,6 +13,7 @@ from traceeval.common.window import HOUR_NS
 from traceeval.common.workspace import Workspace
 from traceeval.contracts.model import SCHEMA_FILE, json_schema
 from traceeval.errors import TraceevalError
+from traceeval.exports.manifest import manifest_path
 from traceeval.schema.settings import Settings, load_settings
 from traceeval.sources.batches import Scan
 from traceeval.sources.locations import locate
@@ -69,10 +70,6 @@ def _tried(source: str, workspace: Workspace) -> str:
         return location.name
     path, root = Path(os.path.normpath(typed_path(source).absolute())), workspace.root.absolute()
     return str(path.relative_to(root) if path.is_relative_to(root) else path)
-
-
-def manifest_path(contracts: Path, selection_id: str) -> Path:
-    return contracts / "manifests" / f"{selection_id}.json"
 
 
 def record_manifest(contracts: Path, export: Path) -> Path:
