@@ -49,3 +49,12 @@ def test_an_export_is_refilled_and_compared_though_it_lacks_the_newer_columns(na
     assert te.verify(refilled).ok
     assert refilled.registry().equals(old.registry())
     assert "Only in a: 0. Only in b: 0." in te.diff(old, f"contracts/{name}.yml").notes[0]
+
+
+def test_a_trace_is_forgotten_and_the_other_records_stay_as_they_were():
+    before = list(te.Export("exports/slow-v1").stream())
+    assert te.forget(before[0]["trace_id"]).ok
+    after = list(te.Export("exports/slow-v1").stream())
+    assert after[1:] == before[1:]
+    assert (after[0]["payload_reason"], after[0]["input"]) == ("deleted_user_data", None)
+    assert te.verify("exports/slow-v1", source=te.connect()).ok
