@@ -13,4 +13,6 @@ from .exports import refill as refill
 from .exports import verify as verify
 from .reviews import review as review
 from .workspace.checking import check as check
+from .workspace.forgetting import forget as forget
 from .workspace.reproducing import reproduce as reproduce
+from .workspace.retiring import retire as retire

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 from urllib.parse import quote
 from xml.etree import ElementTree
@@ -62,6 +63,25 @@ def test_nothing_to_compare_with_is_no_pass(cli, damage, code, message):
     damage(Path("contracts/slow-v1.yml"), recorded("slow", 2000))
     assert cli(*REPRODUCE)[0] == code
     assert message in junit()["slow-v1"][0][1]
+
+
+def test_a_retired_contract_is_checked_by_its_kept_export(cli):
+    otlp.write("spans.jsonl", SPANS)
+    recorded("slow", 2000)
+    other = te.export(contract(), "spans.jsonl").path
+    Path("spans.jsonl").unlink()
+    code, _, err = cli("retire", "contracts/slow-v1.yml", "--export", other)
+    assert code == 1 and "another contract" in err
+    assert cli("retire", "contracts/slow-v1.yml")[0] == cli("check")[0] == 0
+    assert cli("forget", otlp.hex_id(3))[0] == 0
+    code, out, _ = cli("reproduce")
+    assert code == 0 and "retired" in out
+
+    Path("exports/slow-v1/data/records.jsonl").write_text("")
+    assert cli("reproduce")[0] == 1
+    shutil.rmtree("exports")
+    code, out, _ = cli("reproduce")
+    assert code == 1 and "exports/slow-v1 is not there" in out
 
 
 def test_no_contracts_is_no_pass(cli):

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from traceeval.cli.app import ConfigOption, ContractsOption, SourceOption, app, show
-from traceeval.common.workspace import HERE
+from traceeval.cli.app import app
 
 
 def _say(line: str) -> None:
@@ -53,27 +52,3 @@ def demo(folder: Annotated[Path, typer.Argument(help="The workspace to make.")] 
     width = max(map(len, places)) + 1
     for label, place in places.items():
         print(f"{label + ':':{width}} {place}")
-
-
-@app.command()
-def reproduce(
-    contract: Annotated[
-        list[Path] | None, typer.Argument(help="Default: every contract in the folder.", show_default=False)
-    ] = None,
-    source: SourceOption = None,
-    record: Annotated[
-        bool, typer.Option("--record", help="Record the manifest of a contract that has none.")
-    ] = False,
-    junit: Annotated[Path | None, typer.Option(help="Also write the results as JUnit XML.")] = None,
-    out: Annotated[Path, typer.Option(help="Where to keep the executed notebooks.")] = Path("runs"),
-    contracts: ContractsOption = HERE.contracts,
-    config: ConfigOption = None,
-) -> None:
-    """Rerun the export notebook for each contract, and compare with its recorded manifest."""
-    from traceeval import workspace
-
-    result = workspace.reproduce(
-        contract or (), source, record=record, junit=junit, out=out, folder=contracts, config=config
-    )
-    show(result)
-    raise typer.Exit(result.exit_code)

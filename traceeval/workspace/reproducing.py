@@ -5,11 +5,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pandas as pd
 
+from traceeval import exports
 from traceeval.api.source import connect
 from traceeval.common import documents, versions
 from traceeval.common.disk import write_text
@@ -19,12 +21,14 @@ from traceeval.contracts.model import Contract
 from traceeval.display.results import Result, mask_texts
 from traceeval.errors import CheckFailed, TraceevalError
 from traceeval.exports.folder import MANIFEST, read_json
-from traceeval.exports.manifest import Manifest, compare_manifests
+from traceeval.exports.manifest import Manifest, compare_manifests, manifest_path
+from traceeval.exports.recipe import Recipe
 from traceeval.sources.locations import password_in
-from traceeval.workspace.folder import manifest_path, record_manifest
+from traceeval.workspace.folder import record_manifest
+from traceeval.workspace.retiring import check_kept, kept_export
 from traceeval.workspace.running import run_notebook
 
-SAME, RECORDED, FAILED, ERROR = "reproduced", "recorded", "failed", "could not run"
+SAME, RECORDED, RETIRED, FAILED, ERROR = "reproduced", "recorded", "retired", "failed", "could not run"
 
 
 @dataclass
@@ -52,7 +56,7 @@ class Reproduction(Result):
             for text in rerun.messages
             for line in f"{rerun.name}: {text}".splitlines()
         ]
-        held = verdicts.count(SAME) + verdicts.count(RECORDED)
+        held = sum(verdict not in (FAILED, ERROR) for verdict in verdicts)
         super().__init__(
             f"{held} of {len(reruns)} contracts hold; executed notebooks are in {out}", rows, notes
         )
@@ -86,6 +90,7 @@ def reproduce(
     source: str | Path | None = None,
     *,
     record: bool = False,
+    accept_difference: bool = False,
     junit: str | Path | None = None,
     out: str | Path = "runs",
     folder: str | Path = HERE.contracts,
@@ -93,10 +98,13 @@ def reproduce(
 ) -> Reproduction:
     """Rerun the export notebook for each contract, and compare the result with its recorded manifest.
 
+    Of a retired contract, it checks the kept export.
+
     Args:
         contracts: Contracts' files, or folders of them. By default all in `folder`.
         source: As for `connect`.
         record: Write the manifest of a contract that has none. One that exists is never replaced.
+        accept_difference: With `record`, also write one that differs from the contract's evidence.
         junit: A file for a JUnit report.
         out: The folder for the executed notebooks.
         folder: The contracts folder.
@@ -109,9 +117,15 @@ def reproduce(
     folder, out = Path(folder), Path(out)
     given = [contracts] if isinstance(contracts, str | Path) else contracts
     paths = [each for path in map(Path, given) for each in _contracts_at(path)] or _contracts_at(folder)
-    safe_name = connect(source, config=config).location.name
+    if accept_difference and not record:
+        raise TraceevalError("--accept-difference goes with --record, once the old manifest is deleted.")
+    traces = cache(lambda: connect(source, config=config))  # a retired contract needs none
 
-    def run(contract: Path, export: Path) -> None:
+    def run(contract: Path, export: Path, is_recorded: bool) -> None:
+        if accept_difference and not is_recorded:
+            exports.export(contract, traces(), export, contracts=folder, accept_difference=True)
+            return
+        safe_name = traces().location.name
         given = {"source": source and safe_name, "contract": contract, "out": export, "config": config}
         executed = out / f"{export.name}.ipynb"
         run_notebook("export", executed, given | {"contracts": folder}, password=password_in(str(source)))
@@ -144,7 +158,9 @@ def _contracts_at(path: Path) -> list[Path]:
     return sorted(found.values())
 
 
-def _rerun(path: Path, run: Callable[[Path, Path], None], record: bool, out: Path, folder: Path) -> Rerun:
+def _rerun(
+    path: Path, run: Callable[[Path, Path, bool], None], record: bool, out: Path, folder: Path
+) -> Rerun:
     if not path.exists():
         raise CheckFailed(f"{path} has a recorded manifest and is gone. Restore it.")
     name = documents.load(Contract, path).selection_id
@@ -160,16 +176,16 @@ def _rerun(path: Path, run: Callable[[Path, Path], None], record: bool, out: Pat
         raise CheckFailed(
             f"It has no recorded manifest. Run `traceeval reproduce --record`, and commit {places[0]}."
         )
+    if kept and (retired := kept_export(path.parent, name)):
+        if not retired.is_dir():
+            raise CheckFailed(f"It is retired, and its kept export {retired} is not there. Restore it.")
+        failures = check_kept(Recipe.of(path, folder), retired)
+        return Rerun(name, FAILED if failures else RETIRED, failures, recorded["trace_count"])
 
     # The records are not kept: CI publishes this folder more widely than a dataset should go.
     with tempfile.TemporaryDirectory(prefix="traceeval-") as scratch:
         export = Path(scratch, name)
-        try:
-            run(path, export)
-        except TraceevalError as error:
-            if kept and f"{name} selects no trace" in str(error):
-                raise CheckFailed(f"It had {recorded['trace_count']:,} traces. Now {error}") from None
-            raise
+        run(path, export, bool(kept))
         fresh = read_json(export / MANIFEST)
         write_text(out / f"{name}.manifest.json", (export / MANIFEST).read_text(encoding="utf-8"))
         if not kept:
