@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import traceeval as te
@@ -144,6 +145,27 @@ def test_a_contract_that_is_made_afterwards_holds_once_the_source_drops_them(spa
     assert made.manifest["payload_reasons"] == {"deleted_user_data": 5} and leaks() == []
     otlp.write(spans, OTHERS)
     assert te.export(path, out="again").manifest["trace_id_sha256"] == made.manifest["trace_id_sha256"]
+
+
+def test_joined_columns_lose_their_values_also_where_the_trace_was_no_candidate(spans):
+    plans = pd.DataFrame({"user_id": ["cust-7731", "cust-9000"], "plan": ["larchwood", "oak"], "age": [3, 7]})
+    week = te.connect().snapshot().with_columns(plans)
+    rules = {"both": {"age_gte": 1}, "his": {"plan": "oak"}}
+    made = [te.export(week.derive(name, latency=1, where=rules[name]).save()) for name in rules]
+    assert "larchwood" in all_text(made[1].path)
+    assert te.forget(HERS).ok and leaks() == [] and te.check().ok
+    assert te.Export(made[0].path).registry().age.dropna().tolist() == [7] * 4
+    for export in made:
+        assert te.verify(export.path, te.connect()).ok
+
+
+def test_a_summary_table_s_labels_do_not_come_back_into_the_cache(tmp_path_factory):
+    rows = pd.DataFrame({"trace_id": ["a1", "b2"], "user_id": ["cust-7731", "cust-9000"]})
+    path = tmp_path_factory.mktemp("summary") / "roots.csv"
+    rows.assign(started_at="2026-06-01T12:00:00Z", end_to_end_latency_ms=5).to_csv(path, index=False)
+    assert te.forget(source=path, where={"user_id": "cust-7731"}).trace_ids == ["a1"]
+    assert te.connect(path).snapshot().roots.user_id.to_pyarrow().drop_null().to_pylist() == ["cust-9000"]
+    assert "cust-7731" not in all_text(Path(".traceeval/snapshots"))
 
 
 def test_a_server_s_labels_do_not_come_back_into_the_cache(server):

@@ -10,6 +10,8 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from traceeval.common import disk
+from traceeval.contracts.columns import FOLDER as COLUMNS
+from traceeval.contracts.columns import erase_pinned
 from traceeval.errors import TraceevalError
 from traceeval.exports import building, folder, staging, withholding
 from traceeval.exports.folder import Export
@@ -27,7 +29,7 @@ _LONGEST_CELL = 2**30
 
 def erase(path: Path, trace_ids: Collection[str], contracts: Path) -> int:
     """How many more traces the export has now forgotten. A kill leaves the old export or the new one."""
-    if not not_yet_forgotten(Export(path), trace_ids):
+    if not _holds(Export(path), trace_ids):
         return 0
     target = path.resolve()
     with staging.writing(path), staging.draft_in(target.parent) as draft, disk.exclusively(target):
@@ -39,7 +41,9 @@ def erase(path: Path, trace_ids: Collection[str], contracts: Path) -> int:
             )
         shutil.copytree(target, draft, symlinks=True, dirs_exist_ok=True)
         run, before = folder.read_json(path / folder.RUN), folder.checksums(path)
-        _rewrite(old, Recipe.of(old, contracts), new, draft)
+        erase_pinned(draft, trace_ids)
+        if new:
+            _rewrite(old, Recipe.of(old, contracts), new, draft)
         # A file that someone had changed must not come to pass for ours.
         after = folder.checksums(draft)
         files = {
@@ -49,6 +53,14 @@ def erase(path: Path, trace_ids: Collection[str], contracts: Path) -> int:
         (draft / folder.RUN).write_bytes(folder.json_text(run | {"files": files}).encode())
         staging.exchange(draft, target)
     return len(new)
+
+
+def _holds(export: Export, trace_ids: Collection[str]) -> bool:
+    """Its joined columns cover the whole window, and not only the registry."""
+    if not_yet_forgotten(export, trace_ids):
+        return True
+    pinned = (export.path / COLUMNS).exists() and export.contract.pinned_columns(export.path)
+    return bool(pinned and pinned.without(trace_ids) is not pinned)
 
 
 def _rewrite(old: Export, recipe: Recipe, trace_ids: Collection[str], draft: Path) -> None:

@@ -85,9 +85,10 @@ class Expectation:
             if is_fewer and (deleted := removed["exclude deleted_user_data"]):
                 return f"traces were marked deleted since ({deleted:,} in all), or traceeval.yml differs"
             return "the traces are the same, so traceeval.yml or the counting rules differ"
-        if is_fewer:
-            return "the source has lost traces or is another source, or traceeval.yml differs"
-        return "traces or spans arrived late, or it is another source, or traceeval.yml differs"
+        what = "the source has lost traces" if is_fewer else "traces or spans arrived late"
+        # Only release 0.1.0 wrote evidence without that hash.
+        older = "" if "rules_sha256" in contract.evidence else ", or the counting rules changed since"
+        return f"{what}, or it is another source, or traceeval.yml differs{older}"
 
 
 def _selects(manifest: dict[str, Any]) -> str:

@@ -70,6 +70,7 @@ def explain(
     if not (found := _find(snapshot, spellings)):
         if window := around(snapshot.source, spellings):
             snapshot = SnapshotData.take(snapshot.source, *window, snapshot.prices)
+            snapshot = contract.joined_to(snapshot, *recipe.folders)
         if not (found := _find(snapshot, spellings)):
             raise TraceevalError(
                 f"{snapshot.source.location.name} has no trace {spellings[0]}. Check the id."

@@ -107,6 +107,8 @@ class Recipe:
         if prices := snapshot.prices:
             (into / PRICING).mkdir()
             (into / PRICING / f"{prices.version}.yml").write_bytes(prices.content)
+        if pinned := self.contract.pinned_columns(*self.folders):
+            pinned.without(self.forgotten).write(into)
         if self.contract.payload_policy_version != BUILT_IN and not self.is_policy_confidential:
             _copy(self._policy_path(), into / POLICIES)
         # The refill of an export that kept no mapping may be read under another.

@@ -21,6 +21,7 @@ from traceeval.common.wording import counted, listed
 from traceeval.common.workspace import HERE
 from traceeval.content.fetching import traces_with_content
 from traceeval.content.reading import ContentReader
+from traceeval.contracts.columns import erase_pinned
 from traceeval.contracts.selection import Selection
 from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
@@ -263,6 +264,8 @@ def _erase(job: _Job, files: list[Path], folders: list[Path]) -> tuple[list[tupl
         job.trace_ids |= forgotten.read(job.contracts)
         forgotten.write(job.contracts, job.trace_ids)
     done.append((str(job.contracts / forgotten.FILE), f"lists {counted(len(job.trace_ids), 'trace')}"))
+    with _noting(failures, "The joined columns were not erased."), disk.exclusively(job.contracts):
+        done += [(str(path), "their values erased") for path in erase_pinned(job.contracts, job.trace_ids)]
     marks = Marks([*job.trace_ids, *job.ids], job.texts)
     for path in files:
         with _noting(failures, f"{path} was not searched."):
