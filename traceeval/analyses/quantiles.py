@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import ibis
 import ibis.expr.types as ir
 import numpy as np
-from scipy.special import bdtr
 
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.engine import engine_of
@@ -59,15 +59,20 @@ def needed_for_interval(level: Fraction) -> int:
 
 def interval_ranks(n: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
     """The ranks that each miss the true quantile at most 2.5% of the time; 0 or n + 1 for an open end."""
+    low, high = np.array([_binomial_ends(int(each), level) for each in n], np.int64).reshape(-1, 2).T
+    return low, high + 1
 
-    def binomial_quantile(probability: float, z: float) -> np.ndarray:
-        # The normal approximation is within a few ranks; the exact distribution settles the rest.
-        guess = np.floor(n * level + z * np.sqrt(n * level * (1 - level)))
-        tried = np.clip(guess[:, None] + np.arange(-3, 5), 0, n[:, None])
-        reached = bdtr(tried, n[:, None], level) >= probability
-        return tried[np.arange(len(n)), reached.argmax(axis=1)].astype(np.int64)
 
-    return binomial_quantile(EACH_TAIL, -Z), binomial_quantile(1 - EACH_TAIL, Z) + 1
+@lru_cache(maxsize=2**14)
+def _binomial_ends(n: int, level: float) -> tuple[int, int]:
+    """The binomial's 2.5% and 97.5% points. Importing SciPy for them would take longer than the query."""
+    reach = int(8 * math.sqrt(n * level * (1 - level))) + 30  # beyond it, the chances add up to nothing
+    counts = np.arange(max(int(n * level) - reach, 0), min(int(n * level) + reach, n) + 1)
+    ratios = (n - counts[:-1]) / counts[1:] * level / (1 - level)  # of each count's chance to the one before
+    logs = np.append(0, np.log(ratios).cumsum())
+    reached = np.exp(logs - logs.max()).cumsum()
+    low, high = counts[np.searchsorted(reached / reached[-1], [EACH_TAIL, 1 - EACH_TAIL])]
+    return low, high
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv
+import scipy
 
 from traceeval import charts
 from traceeval.analyses.filters import SPELLINGS, Where, parse_threshold
@@ -251,8 +251,8 @@ def _points(g: int, curve: dict[str, np.ndarray], most: int) -> pd.DataFrame:
     variance = above * (1 - share) ** 2 + (squares[-1] - above) * share**2
     size = np.divide(share * (1 - share), variance, out=np.full(len(kept), 1 / squares[-1]), where=share < 1)
     hits, misses = size * share, size * (1 - share)
-    low = betaincinv(hits, misses + 1, EACH_TAIL)
-    high = np.where(share < 1, betaincinv(hits + 1, misses, 1 - EACH_TAIL), 1)
+    low = scipy.special.betaincinv(hits, misses + 1, EACH_TAIL)
+    high = np.where(share < 1, scipy.special.betaincinv(hits + 1, misses, 1 - EACH_TAIL), 1)
     shares = {"share": share, "low": low, "high": high}
     rounded = {name: [float(f"{value:.4g}") for value in values] for name, values in shares.items()}
     n = curve["n"][kept]

@@ -1,5 +1,7 @@
 """The `traceeval` command. Each module here adds commands that only call the package."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -17,6 +19,9 @@ def load_commands() -> None:
 def main() -> None:
     # As in `workspace.running`: seconds of each start, for a grammar that neither charts nor notebooks use.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    # Imports make many objects and no garbage, so looking for it as often as usual only slows each start.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     load_commands()
     try:
         app()

@@ -34,7 +34,7 @@ Text = Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if t
 class Document(BaseModel):
     """Base of every YAML model: immutable, and an unknown key is an error."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 def one_or_many(value: Any) -> Any:

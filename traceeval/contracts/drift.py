@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from scipy.special import betaincinv
+import scipy
 
 from traceeval.analyses import regression
 from traceeval.analyses.gate import Verdicts, parse_tolerance
@@ -129,6 +129,6 @@ def _judge(then: Share, now: Share, alpha: float, allowed: float) -> tuple[float
 def _interval(share: Share, alpha: float) -> tuple[float, float]:
     """Clopper and Pearson's."""
     hits, misses = share.value * share.size, (1 - share.value) * share.size
-    low = betaincinv(hits, misses + 1, alpha / 2) if hits else 0.0
-    high = betaincinv(hits + 1, misses, 1 - alpha / 2) if misses else 1.0
+    low = scipy.special.betaincinv(hits, misses + 1, alpha / 2) if hits else 0.0
+    high = scipy.special.betaincinv(hits + 1, misses, 1 - alpha / 2) if misses else 1.0
     return float(low), float(high)

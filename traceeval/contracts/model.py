@@ -51,10 +51,8 @@ _RULES = {"$ref": "#/$defs/Rules"}
 
 
 class SourceWindow(Document):
-    started_at_gte: WrittenTime
-    """Included. UTC unless it has an offset."""
-    started_at_lt: WrittenTime
-    """Left out."""
+    started_at_gte: WrittenTime = Field(description="Included. UTC unless it has an offset.")
+    started_at_lt: WrittenTime = Field(description="Left out.")
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
@@ -69,38 +67,50 @@ class SourceWindow(Document):
 class Contract(Document):
     """Which traces belong in an eval dataset."""
 
-    selection_id: Annotated[str, Field(pattern=versions.NAME_PATTERN, max_length=200)]
-    """The name and version, such as eval-support-rag-slow-v1. A saved version never changes."""
+    selection_id: Annotated[str, Field(pattern=versions.NAME_PATTERN, max_length=200)] = Field(
+        description="The name and version, such as eval-support-rag-slow-v1. A saved version never changes."
+    )
     description: str | None = None
     source_window: SourceWindow
     unit: Literal["root_trace"] = "root_trace"
-    labels: Annotated[list[str], BeforeValidator(one_or_many), AfterValidator(_as_set)] = Field(default=[])
-    """The labels of traceeval.yml that the rules or strata use."""
-    columns: dict[str, Literal["number", "flag", "text"]] = Field(default={})
-    """The joined columns that the rules or strata use. `--columns` writes this and the next."""
-    columns_sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
-    """Names their values, which are pinned under contracts/columns."""
-    where: dict[str, Any] = Field(default={})
-    """Rules that must all hold. A value that is not known fails its rule."""
+    labels: Annotated[list[str], BeforeValidator(one_or_many), AfterValidator(_as_set)] = Field(
+        default=[], description="The labels of traceeval.yml that the rules or strata use."
+    )
+    columns: dict[str, Literal["number", "flag", "text"]] = Field(
+        default={},
+        description="The joined columns that the rules or strata use. `--columns` writes this and the next.",
+    )
+    columns_sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = Field(
+        default=None, description="Names their values, which are pinned under contracts/columns."
+    )
+    where: dict[str, Any] = Field(
+        default={}, description="Rules that must all hold. A value that is not known fails its rule."
+    )
     exclude: Annotated[list[Exclusion], BeforeValidator(one_or_many), AfterValidator(_as_set)] = Field(
         default=[]
     )
     cost_states: Annotated[list[CostState], BeforeValidator(one_or_many), AfterValidator(_as_set)] = Field(
-        default=["billed"]
+        default=["billed"],
+        description="Which known parts of a trace's cost count towards `total_cost_usd_gte`.",
     )
-    """Which known parts of a trace's cost count towards `total_cost_usd_gte`."""
-    pricing_version: VersionName | None = None
-    """A price table under contracts/pricing."""
-    require_complete: bool = False
-    """Fail the export when a record's content is incomplete."""
-    payload_policy_version: VersionName = DEFAULT_POLICY
-    """The masking policy: the built-in one, or a version under contracts/redaction."""
+    pricing_version: VersionName | None = Field(
+        default=None, description="A price table under contracts/pricing."
+    )
+    require_complete: bool = Field(
+        default=False, description="Fail the export when a record's content is incomplete."
+    )
+    payload_policy_version: VersionName = Field(
+        default=DEFAULT_POLICY,
+        description="The masking policy: the built-in one, or a version under contracts/redaction.",
+    )
     sampling: Sampling | None = None
-    scenarios: dict[str, ScenarioSpec] = Field(default={})
-    """What is right for each scenario, and what its records keep."""
+    scenarios: dict[str, ScenarioSpec] = Field(
+        default={}, description="What is right for each scenario, and what its records keep."
+    )
     schema_version: Literal["trace-eval-v2"] = "trace-eval-v2"
-    evidence: dict[str, Any] = Field(default={})
-    """Written by `derive`: what each threshold rests on."""
+    evidence: dict[str, Any] = Field(
+        default={}, description="Written by `derive`: what each threshold rests on."
+    )
     # What it was made with or loaded from, so that saving can pin the same.
     _prices: PriceTable | None = None
     _columns: PinnedColumns | None = None

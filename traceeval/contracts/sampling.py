@@ -43,16 +43,21 @@ Count = Annotated[StrictInt, Field(ge=0)]
 class Sampling(Document):
     method: Literal["stratified_hash"] = "stratified_hash"
     seed: StrictInt
-    strata: list[str | Bands] = Field(default=[])
-    """Columns, or bands such as `{latency_ms: [8000, 20000]}`."""
-    per_stratum: Annotated[Count, Field(ge=1)] | None = None
-    """This many from each stratum. Beside `quotas`, from each that they leave out."""
-    total: Annotated[Count, Field(ge=1)] | None = None
-    """This many in all, in proportion to the strata's sizes."""
-    min_per_stratum: Count = 1
-    """The floor under a proportional share."""
-    quotas: dict[str, Count] | None = None
-    """By stratum: its label, or its values joined by "/" in the order of `strata`."""
+    strata: list[str | Bands] = Field(
+        default=[], description="Columns, or bands such as `{latency_ms: [8000, 20000]}`."
+    )
+    per_stratum: Annotated[Count, Field(ge=1)] | None = Field(
+        default=None,
+        description="This many from each stratum. Beside `quotas`, from each that they leave out.",
+    )
+    total: Annotated[Count, Field(ge=1)] | None = Field(
+        default=None, description="This many in all, in proportion to the strata's sizes."
+    )
+    min_per_stratum: Count = Field(default=1, description="The floor under a proportional share.")
+    quotas: dict[str, Count] | None = Field(
+        default=None,
+        description='By stratum: its label, or its values joined by "/" in the order of `strata`.',
+    )
 
     @field_validator("quotas", mode="before")
     @classmethod

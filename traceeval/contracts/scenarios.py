@@ -19,18 +19,24 @@ Names = Annotated[
 
 
 class ScenarioSpec(Document):
-    expected_result: str | None = None
-    """What a right answer is, in words for a labeller."""
-    required_fields: Names = Field(default_factory=list)
-    """Fields of a record that must have a value, such as `retrieved_context` or `input.question`."""
-    evaluation: str | None = None
-    """How to judge an answer."""
+    expected_result: str | None = Field(
+        default=None, description="What a right answer is, in words for a labeller."
+    )
+    required_fields: Names = Field(
+        default_factory=list,
+        description="Fields that a record must have, such as `retrieved_context` or `input.question`.",
+    )
+    evaluation: str | None = Field(default=None, description="How to judge an answer.")
     expected_failures: Names = Field(default_factory=list)
-    keep_tool_calls: bool | list[str] = True
-    """All tool calls, none, or those of the named tools."""
+    keep_tool_calls: bool | list[str] = Field(
+        default=True, description="All tool calls, none, or those of the named tools."
+    )
     keep_retrieved_context: bool = True
-    span: str | None = Field(default=None, min_length=1)
-    """The name of the span whose input and output the records hold, in place of the whole request's."""
+    span: str | None = Field(
+        default=None,
+        min_length=1,
+        description="The span whose input and output the records hold, in place of the whole request's.",
+    )
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:

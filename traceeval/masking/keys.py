@@ -92,8 +92,9 @@ def labeller(dropped: Iterable[str] = ()) -> Labeller:
             return "VALUE"
         if regex(r"(?:account|card|phone|mobile|cell) id\Z").search(words):
             return None
+        edge = "^| " if words.isascii() else f"^| |(?<=[{UNSPACED}])"  # that set is slow to compile
         for label, ending in _KEYS.items():
-            if regex(rf"(?:^| |(?<=[{UNSPACED}]))(?:{ending})\Z").search(words):
+            if regex(rf"(?:{edge})(?:{ending})\Z").search(words):
                 return "TOKEN" if label == "KEY" and key.endswith("_KEY") else label
         return "TOKEN" if regex(_VARIABLE).fullmatch(key.rpartition(" ")[2]) else None
 

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from traceeval.common.documents import read_yaml
+import msgspec
 
 OUTCOMES = ("success", "terminal_error", "cancelled", "policy_blocked", "partial")
 # Values that stand where content was left out.
@@ -17,7 +17,8 @@ CONTENT_FIELDS = frozenset({"input", "output", "instructions", "tool_arguments",
 
 @cache
 def builtin() -> dict[str, Any]:
-    return read_yaml(Path(__file__).with_name("dialects.yml"))
+    """Every command starts by reading this, so it goes through libyaml."""
+    return msgspec.yaml.decode(Path(__file__).with_name("dialects.yml").read_bytes())
 
 
 @cache

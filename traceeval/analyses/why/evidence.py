@@ -7,14 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import rel_entr
+import scipy
 
 
 def evidence(hits: Any, size: Any, other_hits: Any, other_size: Any) -> Any:
     """Half the G statistic of two proportions if the first is the higher, and else 0."""
     pooled = np.clip((hits + other_hits) / np.maximum(size + other_size, 1e-12), 1e-12, 1 - 1e-12)
     total = sum(
-        rel_entr(np.maximum(k, 0), n * pooled) + rel_entr(np.maximum(n - k, 0), n * (1 - pooled))
+        scipy.special.rel_entr(np.maximum(k, 0), n * pooled)
+        + scipy.special.rel_entr(np.maximum(n - k, 0), n * (1 - pooled))
         for k, n in ((hits, np.maximum(size, 1e-12)), (other_hits, np.maximum(other_size, 1e-12)))
     )
     return np.where(hits * other_size > other_hits * size, total, 0)
