@@ -78,7 +78,11 @@ def measure(folder: Path, source: str, traces: int) -> list[float]:
     made = te.export("bench.yml", source, "out", formats="csv,inspect,promptfoo")
     assert (made.manifest["record_count"], made.manifest["payload_reasons"]) == (traces, {})
     written = Path("out/data/records.jsonl").stat().st_size
-    return [time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, written / 1e6]
+    return [
+        time.process_time(),
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        written / 1e6,
+    ]
 
 
 def run(traces: int = TRACES) -> None:

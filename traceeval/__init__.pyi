@@ -9,6 +9,7 @@ from .exports import Export as Export
 from .exports import diff as diff
 from .exports import explain as explain
 from .exports import export as export
+from .exports import masked_values as masked_values
 from .exports import refill as refill
 from .exports import verify as verify
 from .reviews import review as review

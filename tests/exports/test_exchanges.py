@@ -69,6 +69,18 @@ ANSWERED = {
     "judged": ({}, None, [REWRITE, REPLY, JUDGE, TITLE]),
     "retried": ({}, None, [REWRITE, chat(HISTORY, None), REPLY]),
 }
+
+
+def any_app(seed):
+    rng = random.Random(seed)
+    embed = ("embed", {"gen_ai.operation.name": "embeddings", "input.value": "pro plan returns"}, "unset")
+    before = rng.sample([REWRITE, SEARCH, embed, chat(HISTORY, None)], rng.randint(0, 3))
+    after = rng.sample([TITLE, JUDGE, embed], rng.randint(0, 3))
+    root = dict(rng.sample([("input.value", QUESTION), ("output.value", ANSWER)], rng.randint(0, 2)))
+    return root, rng.choice([None, GRAPH]), [*before, REPLY, *after]
+
+
+ANSWERED |= {f"seed {seed}": any_app(seed) for seed in range(60)}
 TOKEN = base64.urlsafe_b64encode(random.Random(0).randbytes(120)).decode()
 MEDIA = "@@@langfuseMedia:type=text/plain|id=cc48838a|source=base64_data_uri@@@"
 WITHHELD = ["redacted-by-litellm", "<fully masked due to failed mask function>", MEDIA]
@@ -138,12 +150,13 @@ def made(home, app):
         return te.export(contract(), app, home / "exchanges", formats="csv,inspect,promptfoo")
 
 
-@pytest.mark.parametrize("name", ANSWERED)
-def test_the_record_is_the_users_exchange(made, name):
-    found = record(made, name)
-    assert (found["input"], found["output"], found["instructions"]) == (QUESTION, ANSWER, SYSTEM)
-    assert [each["role"] for each in found["input_messages"]] == [each["role"] for each in HISTORY]
-    assert found["payload_state"] == "complete"
+def test_the_record_is_the_users_exchange(made):
+    records = {each["trace_id"]: each for each in made.stream()}
+    for name in ANSWERED:
+        found = records[hex_id(name)]
+        assert (found["input"], found["output"], found["instructions"]) == (QUESTION, ANSWER, SYSTEM), name
+        assert [each["role"] for each in found["input_messages"]] == [each["role"] for each in HISTORY], name
+        assert found["payload_state"] == "complete", name
 
 
 @pytest.mark.parametrize("name", ["search_failed", "bare_search_failed"])

@@ -91,3 +91,31 @@ def test_a_trace_id_that_names_a_person_is_refused(trace_id):
     with pytest.raises(TraceevalError, match="A trace id holds") as refusal:
         te.export(contract(), "roots.csv", "out")
     assert trace_id not in str(refusal.value) and not Path("out").exists()
+
+
+def test_the_commonest_masked_values_lead_to_a_policy_that_keeps_them(cli):
+    said = {"output.value": "Write to help@acme.example. The password is tulip77xyz"}
+    spans = [
+        each
+        for n, user in enumerate(("u_1", "u_1", "u_2"))
+        for each in request(
+            n + 1, said | {"user.id": user, "input.value": f"I am {user}, {user}@example.com"}
+        )
+    ]
+    spans += request(9, {"input.value": "I am gone@example.com"})
+    spans.append(otlp.span(9, 3, 1, {"app.user_data.deleted": True}, origin=otlp.NOON + 20 * otlp.DAY))
+    file = otlp.write("spans.jsonl", spans)
+    assert te.masked_values(contract(), file).to_numpy().tolist() == [
+        ["EMAIL", "help@acme.example", 3, 2],
+        ["SECRET", "tul…", 3, 2],
+        ["EMAIL", "u_1@example.com", 2, 1],
+        ["EMAIL", "u_2@example.com", 1, 1],
+    ]
+    assert list(Path().iterdir()) == [file]
+
+    Path("contracts/redaction").mkdir(parents=True)
+    Path("contracts/redaction/team-v1.yml").write_text("keep_values: [help@acme.example]\n")
+    Path("eval.yml").write_text(contract(payload_policy_version="team-v1").to_yaml())
+    code, out, _ = cli("masked-values", "eval.yml", "--source", file, "--top", 2)
+    assert (code, [line.split()[1] for line in out.splitlines()[2:]]) == (0, ["tul…", "u_1@example.com"])
+    assert cli("masked-values", "eval.yml", "--source", file, "--top", 0)[0] == 2

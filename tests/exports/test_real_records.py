@@ -28,7 +28,7 @@ EXCHANGES = {
     "28385e08": ("Provide a 14-day", "Hello!", "You are Weather", "su"),
     "ab054d46": ("Extract info: <PERSON_1>", '{\n  "name": "<PERSON_1>"', "You are Information", "su"),
     "ea5b7ff4": ("Evaluate the", "FINAL DECISION", "You are Art", "su"),
-    "7a38edd8": ("Now write a funny joke", "Why do programmers hate", "You are a creative", "su"),
+    "7a38edd8": ("Now write a funny joke", "Why do programmers hate", "You are a creative", "suatttau"),
     "25664b71": ("What's the weather", "The current weather", "You are a helpful", "suat"),
     "b47d761f": ("what was meta's", "Meta Platforms", "", "u"),
     "5e0612a3": ("Provide a 3-day", "Great!", "You're a helpful", "suatt"),

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from traceeval.cli.app import ContractsOption, app
+from traceeval.cli.app import ConfigOption, ContractArgument, ContractsOption, SourceOption, app
 from traceeval.common.workspace import HERE
 from traceeval.errors import TraceevalError
 
@@ -49,3 +49,28 @@ def publish_policy(
     from traceeval import masking
 
     print(masking.publish_policy(draft, contracts))
+
+
+@app.command()
+def masked_values(
+    contract: ContractArgument,
+    source: SourceOption = None,
+    top: Annotated[int, typer.Option(help="How many values to list.")] = 50,
+    contracts: ContractsOption = HERE.contracts,
+    config: ConfigOption = None,
+) -> None:
+    """List the values that a contract's records hide most often. This prints personal data."""
+    from tabulate import tabulate
+
+    from traceeval import exports
+    from traceeval.api.source import connect
+    from traceeval.display.hiding import plain
+    from traceeval.display.units import format_cell
+
+    found = exports.masked_values(contract, connect(source, config=config), top=top, contracts=contracts)
+    if found.empty:
+        print("Nothing was masked in the records' text.", file=sys.stderr)
+        return
+    cells = [[format_cell(plain(cell)) for cell in row] for row in found.itertuples(index=False)]
+    print(tabulate(cells, list(found), disable_numparse=True, colalign=("left", "left", "right", "right")))
+    print("Keep this list private. Put the harmless values in a policy's `keep_values`.", file=sys.stderr)

@@ -5,6 +5,7 @@ from traceeval.exports.explaining import explain
 from traceeval.exports.exporting import export, refill
 from traceeval.exports.folder import Export
 from traceeval.exports.manifest import compare_manifests
+from traceeval.exports.masked import masked_values
 from traceeval.exports.verifying import verify
 
-__all__ = ["Export", "compare_manifests", "diff", "explain", "export", "refill", "verify"]
+__all__ = ["Export", "compare_manifests", "diff", "explain", "export", "masked_values", "refill", "verify"]

@@ -73,7 +73,7 @@ def write(
             f"The label `{clashing[0]}` is also a field of a record. Rename it in traceeval.yml."
         )
     plan.recipe.write(into, plan.snapshot, plan.manifest.get("mapping_sha256"))
-    registry = _flagged(plan, source)
+    registry = flagged_registry(plan, source)
     pq.write_table(registry, into / folder.REGISTRY, compression="zstd")
 
     schema = record_schema(registry.schema)
@@ -100,7 +100,7 @@ def write_manifest(contract: Contract, manifest: Fields, masker: Masker, labels:
     (into / folder.MANIFEST).write_bytes(folder.json_text(manifest).encode())
 
 
-def _flagged(plan: Plan, source: TraceSource) -> pa.Table:
+def flagged_registry(plan: Plan, source: TraceSource) -> pa.Table:
     """The registry with the flags that the source has now, under the export's mapping and under today's."""
     snapshot = plan.snapshot
     flagged = snapshot.engine.rows(withholding.flagged_rows(snapshot.rows))

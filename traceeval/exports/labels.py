@@ -29,11 +29,6 @@ class Labels:
         self._ids_within: defaultdict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
         self._dimensions = dict(sorted(sampling.dimensions().items())) if sampling else {}
 
-    @property
-    def replaced(self) -> Counter[tuple[str, str]]:
-        """The original values, by kind. This is personal data."""
-        return self._scope.replaced
-
     def mask(self, column: str, value: str) -> str:
         if (column, value) not in self._masked:
             text = value
