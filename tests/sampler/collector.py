@@ -141,7 +141,7 @@ class Collector:
             points = [
                 point
                 for line in (self.folder / "metrics.jsonl").read_bytes().split(b"\n")[-2:-1]
-                for resource in json.loads(line)["resourceMetrics"]
+                for resource in json.loads(line).get("resourceMetrics", [])  # a flush may be empty
                 for metric in resource["scopeMetrics"][0]["metrics"]
                 for point in metric.get("histogram", {}).get("dataPoints", [])
             ]

@@ -10,7 +10,6 @@ from tests.sampler.cases import contract, decisions, kept, rows
 from tests.sampler.collector import request, span, trace_id, write_requests
 from tests.schema.test_scenarios import WITH_IDS, WITHOUT
 from traceeval.sampler import build, derive, publish, replay
-from traceeval.schema.mapping import Mapping
 
 
 def test_personal_values_reach_neither_the_contract_nor_the_config():
@@ -57,7 +56,6 @@ def test_the_collector_replaces_ids_as_the_roll_up_does(tmp_path):
     assert "/users/42" in traces and "/users/42" not in series and "q=why" not in summaries
 
 
-@pytest.mark.skipif("$name" not in Mapping().fields["scenario"], reason="the mapping does not read names yet")
 @pytest.mark.parametrize("remote", [False, True])
 def test_an_app_with_no_scenario_needs_no_configuration(tmp_path, remote):
     entry = {"parent": 9, "kind": 2} if remote else {}
