@@ -23,6 +23,17 @@ KEYS = {
     "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
     "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
+    "cache_write_1h_tokens": "gen_ai.usage.cache_creation.ephemeral_1h_input_tokens",
+    "input_audio_tokens": "gen_ai.usage.audio.input_tokens",
+    "cache_audio_read_tokens": "gen_ai.usage.audio.cache_read.input_tokens",
+    "output_audio_tokens": "gen_ai.usage.audio.output_tokens",
+    "input_image_tokens": "gen_ai.usage.image.input_tokens",
+    "output_image_tokens": "gen_ai.usage.image.output_tokens",
+    "web_searches": "gen_ai.usage.server_tool_use.web_search_requests",
+    "service_tier": "openai.response.service_tier",
+    "processing": "llm.processing",
+    "speed": "llm.speed",
+    "operation": "gen_ai.operation.name",
 }
 DEFAULTS = {"provider": "", "at": datetime(2026, 6, 3, 12, tzinfo=UTC), "input_tokens": 10**6}
 
@@ -46,6 +57,7 @@ def estimates():
                 "start_ns": nanoseconds(call["at"]),
                 "state": "unknown",
                 "needs_price": True,
+                "price_terms": "",
             }
             rows.append(call | own | {"cached_input_tokens": call.get("cache_read_tokens")})
         schema = ibis.schema({name: dtype.lstrip("!") for name, dtype in KEPT_CALLS.items()})

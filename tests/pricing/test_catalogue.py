@@ -188,13 +188,15 @@ def test_instrumentors_spellings(pinned, estimates, provider, model, seller, nam
 
 
 def test_with_no_provider_the_models_maker_is_taken(pinned, estimates):
-    calls = [
-        {"provider": "", "model": model.id, "at": JUNE, **usage(Random(2), 5000)}
-        for provider, model in MODELS
-        if provider.id
-        in ("openai", "anthropic", "google", "deepseek", "x-ai", "mistral", "cohere", "zhipuai")
-    ]
-    assert disagreements(calls, estimates(pinned, calls)) == []
+    makers = ("openai", "anthropic", "google", "deepseek", "x-ai", "mistral", "cohere", "zhipuai")
+    sold = [(provider.id, model.id) for provider, model in MODELS if provider.id in makers]
+    calls = [{"provider": "", "model": model, "at": JUNE, **usage(Random(2), 5000)} for _, model in sold]
+    found = estimates(pinned, calls)
+    # The package cannot tell the maker by these names, so it is told.
+    own = ("text-embedding-3-", "text-embedding-ada-", "chatgpt-", "codex-", "ft:gpt-", "embed-v", "rerank-v")
+    for call, (maker, model) in zip(calls, sold, strict=True):
+        call["provider"] = maker if model.startswith(own) else ""
+    assert disagreements(calls, found) == []
 
 
 def test_what_is_not_listed_is_unknown(pinned, estimates):

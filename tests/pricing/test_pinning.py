@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tarfile
 from decimal import Decimal
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from genai_prices import types as listed
 from traceeval.common import versions
 from traceeval.common.documents import content_sha256, parse_yaml
 from traceeval.errors import TraceevalError
-from traceeval.pricing import find_prices, pinning
+from traceeval.pricing import find_prices
 from traceeval.pricing.pinning import pin
 
 CONTRACTS = Path("contracts")
@@ -22,7 +23,8 @@ def install(monkeypatch):
     def release(rate, match=None):
         prices = listed.ModelPrice(input_mtok=Decimal(rate))
         model = listed.ModelInfo("m", match or listed.ClauseEquals("m"), prices=prices)
-        monkeypatch.setattr(pinning, "providers", [listed.Provider("acme", "Acme", "", models=[model])])
+        provider = listed.Provider("acme", "Acme", "", models=[model])
+        monkeypatch.setattr("genai_prices.data.providers", [provider])
 
     release(1)
     return release
@@ -56,6 +58,26 @@ def test_the_next_version_carries_the_teams_entries(install, estimates):
     assert found == [[1, 5, 6], [1, 5, 7], [2, 5, 7]]
 
 
+def test_a_table_of_the_first_release_keeps_its_hash_and_its_rates(snapshot_costs):
+    with tarfile.open(Path(__file__).parents[1] / "released/workspace-0.1.0.tar.xz") as archive:
+        archive.extractall(filter="data")
+    table = find_prices("rates-v1", CONTRACTS)
+    assert table.sha256 == versions.read_lock(CONTRACTS)["pricing/rates-v1.yml"]
+    assert pin("copy", CONTRACTS, start_from="rates-v1").read_bytes() == table.content
+
+    # It has no rates for terms or for audio, which a refresh brings.
+    call = {"provider": "openai", "model": "gpt-5", "output_tokens": 0}
+    calls = [
+        call,
+        call | {"model": "house-model"},
+        call | {"service_tier": "flex"},
+        call | {"model": "gpt-audio-mini", "input_audio_tokens": 10**6},
+    ]
+    assert snapshot_costs(table, calls) == [Decimal("1.25"), Decimal("0.05"), None, None]
+    refreshed = pin("rates-v2", CONTRACTS, start_from="rates-v1", refresh=True)
+    assert snapshot_costs(refreshed, calls) == [Decimal("1.25"), Decimal("0.05"), Decimal("0.625"), 10]
+
+
 def test_a_table_written_by_hand_is_locked_as_it_is():
     text = "# Negotiated\nmodels: [{model: m, input_mtok: 1.5}]\n"
     path = write("contracts/pricing/ours.yml", text)
@@ -63,7 +85,7 @@ def test_a_table_written_by_hand_is_locked_as_it_is():
     assert pin("ours", CONTRACTS).read_text() == text
     assert pin("ours", CONTRACTS).read_text() == text
     assert versions.read_lock(CONTRACTS) == {"pricing/ours.yml": table.sha256}
-    assert find_prices(path, Path("elsewhere")) == table
+    assert find_prices(path, Path("elsewhere")).sha256 == table.sha256
 
     path.write_text(text.replace("1.5", "1.6"))
     for name in ("ours", path, str(path)):

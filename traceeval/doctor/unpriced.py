@@ -5,6 +5,7 @@ import ibis.expr.types as ir
 
 from traceeval.clickhouse import functions as ch
 from traceeval.pricing import PriceTable
+from traceeval.pricing.rates import stated_terms
 from traceeval.schema.columns import RARE_COUNTS
 
 CALL_FINDINGS = (
@@ -12,7 +13,6 @@ CALL_FINDINGS = (
 )  # fmt: skip
 _BETWEEN = "\x1f"
 _NO_RATE = "no rate"
-_STANDARD = ("=default", "=auto", "=standard")
 
 
 def call_facts(calls: ir.Table) -> ir.Table:
@@ -56,7 +56,7 @@ def described(text: str, prices: PriceTable | None) -> str:
     if why == _NO_RATE and prices is None:
         why = "no price table is in use"
     elif why == _NO_RATE and prices and is_listed:
-        special = [term for term in terms.split() if not term.endswith(_STANDARD)]
+        special = [f"{name}={value}".rstrip("=") for name, value in stated_terms(terms).items()]
         why = f"{prices.version} has no rate for its {' or '.join(special) or 'date or token counts'}"
     elif why and model and prices and not is_listed:
         why = ("" if why == _NO_RATE else f"{why}, and ") + f"not in {prices.version}"

@@ -89,18 +89,33 @@ def _as_regex(pattern: str) -> str:
 def _prices(provider: str, model: Any) -> list[dict[str, Any]]:
     plain = isinstance(model.prices, genai_prices.types.ModelPrice)
     dated = [genai_prices.types.ConditionalPrice(prices=model.prices)] if plain else model.prices
+    implied = {
+        key: source
+        for key, source in _implied(provider, model.id).items()
+        if all(getattr(price.prices, key) is None for price in dated)
+    }
     # The package applies the first price whenever no other is in force, whatever its own condition.
     prices = [
-        _rates(price.prices, provider) | (_condition(price.constraint) if index else {})
+        _rates(price.prices, implied) | (_condition(price.constraint) if index else {})
         for index, price in enumerate(dated)
     ]
     variants = [
-        _rates(variant.prices, "") | _condition(variant.constraint) | {"when": variant.when}
+        _rates(variant.prices, implied) | _condition(variant.constraint) | {"when": variant.when}
         for variant in model.price_variants or ()
         if variant.when.keys() <= set(PRICE_TERMS)
     ]
     # Of its variants the first stands, and of ours the last.
     return prices + [_backdated(variant, variants, prices) for variant in reversed(variants)]
+
+
+def _implied(provider: str, model: str) -> dict[str, str]:
+    """Rates that the catalogue leaves out because they are the model's ordinary ones."""
+    implied = {"input_audio_mtok": "input_mtok"} if provider == "google" else {}
+    if "-tts" in model:
+        implied["output_audio_mtok"] = "output_mtok"
+    if model.startswith("gpt-image-"):
+        implied["output_image_mtok"] = "output_mtok"
+    return implied
 
 
 def _backdated(variant: Entry, variants: list[Entry], standard: list[Entry]) -> Entry:
@@ -128,15 +143,11 @@ def _utc_clock(clock: time) -> str:
     return f"{moment.astimezone(UTC):%H:%M:%S}"
 
 
-def _rates(price: Any, provider: str) -> dict[str, Any]:
+def _rates(price: Any, implied: dict[str, str]) -> dict[str, Any]:
     base: dict[str, Decimal] = {}
     tiers: dict[int, dict[str, Decimal]] = {}
     for key in Rates.model_fields:
-        rate = getattr(price, key)
-        if (
-            rate is None and provider == "google"
-        ):  # it lists a rate for audio only where that differs from text's
-            rate = price.input_mtok if key == "input_audio_mtok" else None
+        rate = getattr(price, implied.get(key, key))
         if isinstance(rate, genai_prices.types.TieredPrices):
             for tier in rate.tiers:
                 tiers.setdefault(tier.start, {})[key] = round(tier.price, RATE_PLACES)

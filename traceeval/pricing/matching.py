@@ -34,6 +34,8 @@ _OWN_NAMES = {
 # Other makers and gateways are called through these clients, whose name is then on the span.
 _CLIENTS = ("openai", "anthropic")
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(amazon|anthropic|cohere|meta|mistral)\.[a-z]")
+# Ollama's names, which start like those that the model's maker sells.
+_SELF_HOSTED = re.compile(r"[^:/]+:(latest|[\d.]+b(-.*)?)")
 _GOOGLE_PATH = re.compile(r"^(.*publishers/[^/]+/)?models/")
 _COMPACT_DATE = re.compile(r"-(20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?=[-:]|$)")
 
@@ -67,7 +69,9 @@ class Matcher:
             return []
         provider_id = self._provider_id(provider)
         readings = list(self._readings(provider_id, model))
-        if provider_id in _CLIENTS and not any(self._listed(*reading) for reading in readings):
+        if provider_id in ("", *_CLIENTS) and _SELF_HOSTED.fullmatch(model):
+            readings = [("", model)]
+        elif provider_id in _CLIENTS and not any(self._listed(*reading) for reading in readings):
             others = [*self._readings("", model), *([("openrouter", model)] if "/" in model else [])]
             readings += [reading for reading in others if self._listed(*reading)]
         listed = None

@@ -15,13 +15,13 @@ from traceeval.pricing.schema import (
     Price,
     TeamPrice,
     seconds_of_day,
+    special_terms,
 )
 from traceeval.schema.columns import RARE_COUNTS
 
 _EXACT = Context(prec=76)
 _EPOCH = date(1970, 1, 1)
 _FIRST_DAY, _LAST_DAY = -(10**6), 10**6
-_STANDARD_TERMS = ("default", "auto", "standard", "standard_only", "on_demand", "none", "null")
 _RATE = f"decimal(38, {RATE_PLACES})"
 
 # Days count from 1970, and each range is half-open. Rates are in microdollars, and NULL where there is none.
@@ -43,7 +43,7 @@ EXCHANGE_RATES = {
 def rate_rows(matcher: Matcher, kinds: Iterable[Mapping[str, str]]) -> Iterator[dict[str, Any]]:
     """For each `provider`, `model` and `price_terms` as the spans spell them. At most one fits a call."""
     for kind in kinds:
-        terms = _terms(kind["price_terms"])
+        terms = stated_terms(kind["price_terms"])
         prices = matcher.prices(kind["provider"], kind["model"])
         for days, dated in _by_day([price for price in prices if price.when.items() <= terms.items()]):
             for seconds, in_force in _by_hours(dated):
@@ -51,12 +51,8 @@ def rate_rows(matcher: Matcher, kinds: Iterable[Mapping[str, str]]) -> Iterator[
                     yield {**kind, **days, **seconds, **tokens, **_per_token(rates)}
 
 
-def _terms(text: str) -> dict[str, str]:
-    """Those that differ from the standard ones."""
-    terms = dict(term.partition("=")[::2] for term in text.split())
-    if terms.get("service_tier") == "batch":  # as Anthropic reports it
-        terms["processing"] = terms.pop("service_tier")
-    return {name: value for name, value in terms.items() if value not in _STANDARD_TERMS}
+def stated_terms(price_terms: str) -> dict[str, str]:
+    return special_terms(dict(term.partition("=")[::2] for term in price_terms.split()))
 
 
 def _applying(in_force: Sequence[Price], terms: Mapping[str, str]) -> list[Price]:

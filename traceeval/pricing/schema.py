@@ -2,11 +2,19 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from traceeval.common.documents import Document
 
@@ -14,6 +22,9 @@ REGEX_PREFIX = "re:"
 RATE_PLACES = 18
 DAY_SECONDS = 86_400
 MAX_TOKENS = 10**12
+_STANDARD_TERMS = (
+    "default", "auto", "standard", "standard_only", "on_demand", "unspecified", "not_given", "none", "null",
+)  # fmt: skip
 
 
 def _day(value: Any) -> date:
@@ -46,6 +57,14 @@ def _pattern(value: str) -> str:
     except re.error as error:
         raise ValueError(f"fix the regular expression: {error}") from None
     return value
+
+
+def special_terms(terms: Mapping[str, str]) -> dict[str, str]:
+    """Those that differ from the standard ones, in the catalogue's spelling."""
+    special = {name: value.lower() for name, value in terms.items() if value.lower() not in _STANDARD_TERMS}
+    if special.get("service_tier") == "batch":  # as Anthropic reports it
+        special["processing"] = special.pop("service_tier")
+    return special
 
 
 Day = Annotated[date, BeforeValidator(_day)]
@@ -100,6 +119,11 @@ class TeamPrice(Price):
         if len({tier.above for tier in self.tiers}) < len(self.tiers):
             raise ValueError("two tiers have the same `above`; keep one")
         return self
+
+    @field_validator("when")
+    @classmethod
+    def _as_spans_are_read(cls, when: dict[str, str]) -> dict[str, str]:
+        return special_terms(when)
 
     @property
     def subject(self) -> str:

@@ -107,6 +107,10 @@ def _counts(rows: ir.Table) -> dict[str, ir.IntegerValue]:
         cached = ((audio > 0) & (read > 0)).ifelse(stated, 0)
         counts["cache_audio_read_tokens_rate"], counts["input_audio_tokens_rate"] = cached, audio - cached
         counts["input"], counts["cache_read"] = counts["input"] + cached, read - cached
+    if "input_image_tokens" in rows.columns:
+        images = counts["input_image_tokens_rate"]
+        # No span tells how many of them were cached.
+        counts["input_image_tokens_rate"] = ((images > 0) & (read > 0)).ifelse(None, images)
     if "web_searches" in rows.columns:
         counts["web_searches_rate"] = rows.web_searches.fill_null(0)
     return counts
