@@ -233,7 +233,8 @@ def test_the_help_desk_lacks_only_the_counts_of_its_streamed_calls(shared):
 def test_a_window_with_no_traces_says_so(command):
     source = str(otlp.write("spans.jsonl", sound()))
     code, out = command(source, "--since", "2020-01-01", "--until", "2020-01-03")
-    assert (code, out) == (0, "Nothing found in 0 traces, 2020-01-01 to 2020-01-03\n")
+    assert (code, out.splitlines()[0]) == (0, "Nothing found in 0 traces, 2020-01-01 to 2020-01-03")
+    assert "Its traces are from 2026-06-01" in out
 
 
 def test_models_are_told_from_tasks_and_routes():

@@ -174,10 +174,15 @@ def test_weighted_intervals_hold_the_unsampled_truth_about_as_often_as_claimed(t
     """The mandatory rules of a derived sampler on the demo week, with 200 draws of a 1% control group."""
     write_week(tmp_path / "week", traces=30_000)
     week = te.connect(tmp_path / "week").snapshot()
-    policies = kept(replay(derive(week, "live"), week))
+    live = derive(week, "live")
+    policies = kept(replay(live, week))
     everyone = Population.of(week)
     measures = {name: everyone.metric(name).cast("float64") for name in (LATENCY, "cost_usd")}
     traces = week.engine.arrow(everyone.rows.select("trace_id", "scenario", **measures)).to_pandas()
+    # One run lost its root and so is a scenario by itself, which has no thresholds and no tail.
+    ruled = traces.scenario.isin([threshold.scenario for threshold in live.thresholds])
+    assert (~ruled).sum() == 1
+    traces = traces[ruled].reset_index(drop=True)
     mandatory = np.array(
         [policies.get(trace, "control-group") != "control-group" for trace in traces.trace_id]
     )
