@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from tests.exports.test_formats import peer
 from tests.otlp import span
 from tests.rollup.rolling import cache_in, contract
 from traceeval.errors import TraceevalError
-from traceeval.exports.scores import Scores
 from traceeval.exports.scores.estimates import Sample, estimate
 
 # Scenario, outcome, traces and how many each stands for. Four of each stratum are sampled.
@@ -69,7 +69,7 @@ def estimates(scores):
 
 
 def test_labels_are_weighted_by_stratum_and_by_sample_weight(export):
-    scores = Scores(export, labelled(export, label=LABELS))
+    scores = export.scores(labelled(export, label=LABELS))
     assert estimates(scores) == pytest.approx(
         {
             "all": (40 * 0.75 + 8 * 0.25 + 12 * 0.75) / 60,
@@ -87,12 +87,12 @@ def test_labels_are_weighted_by_stratum_and_by_sample_weight(export):
 
 def test_unlabelled_rows_are_counted_and_are_no_failures(export):
     file = labelled(export, label="pass _ n/a _ fail fail fail fail pass pass pass pass", edit=list.pop)
-    (row,) = Scores(export, file).overall.itertuples()
+    (row,) = export.scores(file).overall.itertuples()
     assert (row.labelled, row.unlabelled, row.estimate) == (8, 4, pytest.approx(52 / 60))
 
 
 def test_a_stratum_with_no_label_may_have_any_score(export):
-    scores = Scores(export, labelled(export, label="_ _ _ _ 1 1 1 1 1 1 1 1"))
+    scores = export.scores(labelled(export, label="_ _ _ _ 1 1 1 1 1 1 1 1"))
     (row,) = scores.overall.itertuples()
     assert (row.estimate, row.covered_share) == (1, pytest.approx(1 / 3))
     assert row.low < 1 / 3
@@ -113,18 +113,31 @@ def test_a_file_as_a_european_spreadsheet_saves_it(export):
     }
     file = Path(labelled(export, delimiter=";", edit=as_excel, **columns))
     file.write_text(f"Round 1;;\n;;\n{file.read_text('utf-8-sig')};;\n", "utf-8-sig")
-    scores = Scores(export, file)
+    scores = export.scores(file)
     assert scores.overall[["score", "kind", "labelled", "estimate"]].values.tolist() == [
         ["label", "rate", 12, pytest.approx(1)],
         ["Tone", "mean", 12, pytest.approx((40 * 4 + 8 * 1 + 12 * 2) / 60)],
     ]
     assert scores.notes == ["Not read, as they hold no labels: who."]
-    assert Scores(export, file, columns="tone").overall.score.tolist() == ["Tone"]
+    assert export.scores(file, columns="tone").overall.score.tolist() == ["Tone"]
+
+
+@pytest.mark.parametrize(("encoding", "delimiter"), [("cp1252", ";"), ("utf-16", "\t"), ("mac_roman", ",")])
+def test_a_file_in_one_of_excels_other_encodings(export, encoding, delimiter):
+    columns = {
+        "label": "1 1 1 1 0 0 0 0 1 1 1 1",
+        "comment": "très " * 11 + "–",
+        "conversation": "Hi " * 11 + "_",
+    }
+    file = Path(labelled(export, delimiter=delimiter, **columns))
+    file.write_text(file.read_text("utf-8-sig"), encoding)
+    scores = export.scores(file)
+    assert (estimates(scores)["all"], scores.notes) == (pytest.approx(52 / 60), [])
 
 
 def test_a_dataframe_serves_too(export):
     frame = export.records().assign(label=lambda rows: rows.outcome == "success")[["trace_id", "label"]]
-    assert estimates(Scores(export, frame))["all"] == pytest.approx(52 / 60)
+    assert estimates(export.scores(frame))["all"] == pytest.approx(52 / 60)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +155,7 @@ def test_a_dataframe_serves_too(export):
 )
 def test_a_doubtful_row_is_refused_with_its_number(export, changes, message):
     with pytest.raises(TraceevalError, match=message):
-        Scores(export, labelled(export, label=LABELS, edit=lambda rows: rows[2].update(changes)))
+        export.scores(labelled(export, label=LABELS, edit=lambda rows: rows[2].update(changes)))
 
 
 @pytest.mark.parametrize(
@@ -152,7 +165,8 @@ def test_a_doubtful_row_is_refused_with_its_number(export, changes, message):
         ("a.csv", b"trace_id,label\n", "has no label or score"),
         ("a.csv", b"trace_id,label\n1,pass,fail\n", "row 2: there are more cells"),
         ("a.csv", b'trace_id,label\n1,"pass\n', "row 2: unexpected end"),
-        ("a.csv", b"trace_id,label\n1,tr\xe8s bien\n", "Save it as CSV UTF-8"),
+        ("a.csv", f"trace_id,label\n{DIGITS},tr\xe8s bien\n".encode("cp1252"), "row 2 .* has 'tr.s bien'"),
+        ("a.csv", b"trace_id,label,label\n1,pass,fail\n", "two columns named `label`"),
         ("a.xlsx", b"PK", "is not CSV"),
         ("a.eval", b"PK\x03\x04", "not a whole Inspect AI log"),
         ("a.json", b"[1]", "not a whole Inspect AI log"),
@@ -162,13 +176,22 @@ def test_a_doubtful_row_is_refused_with_its_number(export, changes, message):
 def test_a_file_that_holds_no_scores_gets_a_message(export, name, content, message):
     Path(name).write_bytes(content)
     with pytest.raises(TraceevalError, match=message):
-        Scores(export, name)
+        export.scores(name)
 
 
 def test_a_candidate_that_was_not_sampled_is_refused(export):
     registry = export.registry()
     with pytest.raises(TraceevalError, match="was not sampled"):
-        Scores(export, pd.DataFrame({"trace_id": registry.trace_id[~registry.sampled], "label": 1}))
+        export.scores(pd.DataFrame({"trace_id": registry.trace_id[~registry.sampled], "label": 1}))
+
+
+def test_labels_still_come_back_after_a_trace_is_forgotten(export):
+    copy = te.Export(shutil.copytree(export.path, "exports/copy"))
+    file = labelled(copy, label=LABELS)
+    te.forget(DIGITS)
+    after = te.Export(copy.path)
+    assert after.forgotten == [DIGITS]
+    assert estimates(after.scores(file)) == estimates(export.scores(file))
 
 
 def test_two_runs_are_compared_record_by_record(export, cli):
@@ -184,7 +207,7 @@ def test_two_runs_are_compared_record_by_record(export, cli):
     assert new["low"] < old["high"]
     assert "Change in label" in Path("scores.svg").read_text()
 
-    same = Scores(export, "old.csv", "old.csv")
+    same = export.scores("old.csv", "old.csv")
     assert set(same.changes.verdict) == {"no clear change"}
     assert same.chart().to_dict(validate=True)
     assert "old.csv (2) − old.csv (1)" in cli("scores", export.path, "old.csv", "old.csv")[1]
@@ -223,12 +246,12 @@ def test_a_real_inspect_run_comes_back_in_both_of_its_formats(export):
     peer("peers/bin/python", "-c", INSPECT, export.path / "formats/inspect.jsonl")
     (log,) = Path("logs").glob("*.eval")
     for file in (log, "log.json"):
-        scores = Scores(export, file)
+        scores = export.scores(file)
         rate, stars = scores.overall.itertuples()
         assert (rate.score, rate.labelled, rate.unlabelled) == ("includes", 11, 1)
         assert rate.estimate == pytest.approx(52 / 60)
         assert (stars.score, stars.kind) == ("rubric.stars", "mean")
-        assert estimates(Scores(export, file, columns="rubric.stars"))["chat"] == pytest.approx(3)
+        assert estimates(export.scores(file, columns="rubric.stars"))["chat"] == pytest.approx(3)
         assert "an error, which is no failure: 1." in repr(scores)
         assert "no input, whose results are not counted: 1." in repr(scores)
 
@@ -241,7 +264,7 @@ def test_an_inspect_run_that_was_cut_short_gives_what_its_journal_has(export):
         log.writestr("_journal/start.json", "{}")
         log.writestr("_journal/summaries/10.json", summary("P"))
         log.writestr("_journal/summaries/9.json", summary("I"))
-    scores = Scores(export, "cut.eval")
+    scores = export.scores("cut.eval")
     assert scores.overall[["labelled", "estimate"]].values.tolist() == [[1, 0.5]]
     assert "did not finish" in scores.notes[0]
 
@@ -270,7 +293,7 @@ def test_a_real_promptfoo_run_compares_its_prompts(export):
         *options,
     )
     for file in ("results.json", "results.jsonl"):
-        scores = Scores(export, file)
+        scores = export.scores(file)
         assert scores.overall.score.tolist() == ["pass", "metric.happy"] * 2
         assert scores.overall.estimate.tolist() == pytest.approx([52 / 60, 52 / 60, 1, 1])
         assert set(scores.overall.labelled) == {10}
@@ -289,7 +312,7 @@ def test_a_promptfoo_test_that_checked_nothing_is_no_pass_or_failure(export):
     results = [result | {"success": True}, result | {"success": False, "gradingResult": broken}]
     Path("results.json").write_text(json.dumps({"results": {"results": results}}))
     with pytest.raises(TraceevalError, match="no label or score"):
-        Scores(export, "results.json")
+        export.scores("results.json")
 
 
 # Each stratum's candidates, labelled records and pass rate.

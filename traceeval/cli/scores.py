@@ -25,9 +25,8 @@ def scores(
     """Labels or eval results on an export, weighted to all its candidates, with 95% intervals."""
     from traceeval import charts
     from traceeval.exports import Export
-    from traceeval.exports.scores import Scores
 
-    result = Scores(Export(folder), *files, columns=column or ())
+    result = Export(folder).scores(*files, columns=column or ())
     show(result, form)
     if chart:
         charts.save_chart(result.chart(), chart)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -21,6 +21,8 @@ from traceeval.display.results import Result
 from traceeval.errors import TraceevalError
 from traceeval.exports.manifest import ACCEPTED, FORMAT_VERSION, Manifest, forgotten_in
 from traceeval.exports.records import REASONS
+from traceeval.exports.scores import Scores
+from traceeval.sources.keyed import TableLike
 
 CONTRACT, MANIFEST, RUN, CARD = "contract.yml", "manifest.json", "run.json", "README.md"
 REGISTRY, PARQUET, JSONL = "registry.parquet", "data/records.parquet", "data/records.jsonl"
@@ -109,6 +111,10 @@ class Export(Result):
         return Conversations(
             islice(self.stream(), start, start + count), self.manifest["record_count"], start
         )
+
+    def scores(self, *files: TableLike, columns: str | Sequence[str] = ()) -> Scores:
+        """Labels or eval results, weighted to all the candidates. Later files are compared with the first."""
+        return Scores(self, *files, columns=columns)
 
     def table(self, name: str) -> pa.Table:
         try:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, ndtri, stdtrit
+import scipy
 
 TAIL = 0.025
 # One imagined record is split between the worst and the best score, with this share at the end that is being
@@ -54,7 +54,7 @@ def _lower_limit(sample: Sample) -> float:
     variance = ((errors - centres[strata]) ** 2) @ (counts / np.maximum(counts - 1, 1))[strata]
     # Few records tell the variance poorly, so it is raised as for Student's t, up to that of pure 0s and 1s.
     freedom = np.maximum(counts - 1, 1)[np.unique(strata[weights > 0])].sum()
-    raised = variance * (stdtrit(freedom, TAIL) / ndtri(TAIL)) ** 2
+    raised = variance * (scipy.special.stdtrit(freedom, TAIL) / scipy.special.ndtri(TAIL)) ** 2
     variance = max(variance, min(raised, mean * (1 - mean) * (weights**2).sum()))
     # Without the imagined record, a heavy stratum that happens to have no failure would look certain.
     imagined = (weights**3).sum() / (weights**2).sum()
@@ -62,4 +62,4 @@ def _lower_limit(sample: Sample) -> float:
     variance += (weights**2).sum() * (mean - centre) ** 2
     variance += imagined**2 * (LEANING * centre**2 + (1 - LEANING) * (1 - centre) ** 2)
     size = centre * (1 - centre) * (1 + imagined) ** 2 / variance
-    return float(betaincinv(centre * size, (1 - centre) * size, TAIL))
+    return float(scipy.special.betaincinv(centre * size, (1 - centre) * size, TAIL))

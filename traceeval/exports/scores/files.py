@@ -1,13 +1,15 @@
 """A labeller's table, Inspect AI's log or promptfoo's results, as rows of cells."""
 
+import codecs
 import csv
+import io
 import json
 import re
 import sys
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +18,7 @@ from traceeval.errors import TraceevalError
 from traceeval.sources.files.chunks import DAMAGED
 from traceeval.sources.keyed import MAX_BYTES, TableLike, read_keyed
 from traceeval.sources.summary.cells import folded
-from traceeval.sources.summary.tables import file_tables
+from traceeval.sources.summary.tables import MAX_CELL_BYTES, SEPARATORS, TITLE_LINES
 
 # Inspect compresses its logs with Zstandard.
 if sys.version_info >= (3, 14):
@@ -70,15 +72,15 @@ def read_sheets(given: TableLike) -> list[Sheet]:
             lines = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
             if lines and "promptIdx" in lines[0]:
                 return _promptfoo(path.name, lines)
+        elif suffix not in (".parquet", ".xlsx", ".xls", ".ods"):
+            return [Sheet(path.name, list(_spreadsheet(path)))]
     except OSError as error:
         raise TraceevalError(f"{path} cannot be read: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile, *DAMAGED):
         raise TraceevalError(
             f"{path} is not a whole Inspect AI log or promptfoo results file. Write it again."
         ) from None
-    if suffix in (".jsonl", ".parquet", ".xlsx", ".xls", ".ods"):
-        return [_keyed(path, path.name)]
-    return [Sheet(path.name, list(_spreadsheet(path)))]
+    return [_keyed(path, path.name)]
 
 
 def _refuse_large(path: Path, size: int) -> None:
@@ -95,33 +97,42 @@ def _keyed(given: TableLike, name: str) -> Sheet:
 
 def _spreadsheet(path: Path) -> Iterator[Row]:
     """The cells stay as they were typed, and rows are numbered as a spreadsheet shows them."""
+    content = path.read_bytes()
+    # Ids and labels are ASCII in any code page, and a label that is not is refused later.
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    file = io.StringIO(content.decode("utf-16" if is_wide else "utf-8-sig", "replace"), newline="")
+    csv.field_size_limit(MAX_CELL_BYTES)
+    header, separator = _header(path, islice(file, TITLE_LINES))
+    names = ["trace_id" if folded(name) == _ID else name for name in header]
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise TraceevalError(f"{path} has two columns named `{repeated[0]}`. Remove or rename one.")
+    file.seek(0)
+    number, has_begun = 0, False
     try:
-        (table,) = file_tables([path], lambda names: _ID in map(folded, names), tempfile.TemporaryFile)
-    except TraceevalError as error:
-        if "no header" not in str(error):
-            raise
-        raise TraceevalError(f"{path} needs a header with `trace_id` and `label`.") from None
-    names: list[str] = []
-    number = 0
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file, delimiter=table.separator, skipinitialspace=True, strict=True)
-            for number, line in enumerate(reader, 1):
-                texts = [text.strip() for text in line]
-                if list(filter(None, texts)) == list(table.columns):
-                    names = ["trace_id" if folded(name) == _ID else name for name in texts]
-                elif names and any(texts):
-                    if any(texts[len(names) :]):
-                        raise TraceevalError(
-                            f"{path}, row {number}: there are more cells than columns. Name every column, "
-                            "and quote a cell that holds the separator."
-                        )
-                    cells = {name: text for name, text in zip(names, texts, strict=False) if name}
-                    yield Row(f"row {number}", cells.pop("trace_id", "").removeprefix("'"), cells)
-    except UnicodeDecodeError:
-        raise TraceevalError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+        for number, line in enumerate(reader, 1):
+            texts = [text.strip() for text in line]
+            if texts == header:
+                has_begun = True
+            elif has_begun and any(texts):
+                if any(texts[len(names) :]):
+                    raise TraceevalError(
+                        f"{path}, row {number}: there are more cells than columns. Name every column, "
+                        "and quote a cell that holds the separator."
+                    )
+                cells = {name: text for name, text in zip(names, texts, strict=False) if name}
+                yield Row(f"row {number}", cells.pop("trace_id", "").removeprefix("'"), cells)
     except csv.Error as error:
         raise TraceevalError(f"{path}, row {number + 1}: {error}. Check its quotes.") from None
+
+
+def _header(path: Path, lines: Iterable[str]) -> tuple[list[str], str]:
+    """The columns' names and their separator. A title may stand above them."""
+    for line, separator in product(lines, SEPARATORS):
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        if len(cells) > 1 and _ID in map(folded, cells):
+            return [cell.strip() for cell in cells], separator
+    raise TraceevalError(f"{path} needs a header with `trace_id` and `label`.")
 
 
 def _unzipped(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:

@@ -157,7 +157,7 @@ def _records(export: "Export", registry: pd.DataFrame) -> Records:
         ids=list(has_input),
         without_input={trace_id for trace_id, has in has_input.items() if not has},
         unsampled=set(registry.index[~registry.sampled]),
-        columns=[*record_schema(pa.schema([])).names, *registry.columns],
+        columns=[*record_schema(pa.schema([])).names, *registry.columns, "conversation"],
     )
 
 
