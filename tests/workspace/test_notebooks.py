@@ -15,14 +15,7 @@ from tests.contracts.traffic import contract, snapshot, trace
 from traceeval.demo.texts import PLANTED
 from traceeval.errors import CheckFailed
 from traceeval.schema.settings import load_settings
-from traceeval.workspace import (
-    chart_saver,
-    choose_sides,
-    contracts_folder,
-    init,
-    open_source,
-    require_verified,
-)
+from traceeval.workspace import chart_saver, contracts_folder, init, open_source, require_verified
 from traceeval.workspace.folder import NOTEBOOKS
 
 
@@ -174,13 +167,10 @@ def test_explore_follows_its_scenario(where):
 
 
 def test_compare_chooses_the_two_newest_versions(capsys):
-    versions = ("f3a", "c01", "2b7")
-    week = te.connect(
-        otlp.write(
-            "t.jsonl", [otlp.span(v, 1, None, {"app.version": v}, at=n) for n, v in enumerate(versions)]
-        )
-    ).snapshot()
-    assert choose_sides(week, None, None, None) == (week, "app_version", "c01", "2b7")
+    init()
+    versions = enumerate(("f3a", "c01", "2b7"))
+    otlp.write("traces/t.jsonl", [otlp.span(v, 1, None, {"app.version": v}, at=n) for n, v in versions])
+    assert "from app_version c01 to 2b7" in run_cells("compare")["change"].title
     assert "two newest" in capsys.readouterr().out
 
 

@@ -1,7 +1,6 @@
 from .folder import init as init
 from .reproducing import reproduce as reproduce
 from .session import chart_saver as chart_saver
-from .session import choose_sides as choose_sides
 from .session import contracts_folder as contracts_folder
 from .session import if_possible as if_possible
 from .session import in_scenario as in_scenario

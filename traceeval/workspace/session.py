@@ -7,12 +7,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import ibis
-
 from traceeval import charts
-from traceeval.analyses.metrics import as_list, no_such_column
-from traceeval.analyses.population import Filter, Population
-from traceeval.api.snapshot import Snapshot
+from traceeval.analyses.metrics import as_list
+from traceeval.analyses.population import Filter
 from traceeval.api.source import Source, connect
 from traceeval.common import versions
 from traceeval.common.wording import listed
@@ -26,7 +23,6 @@ from traceeval.sources.locations import password_in
 from traceeval.workspace.folder import NOTEBOOKS
 
 CHECKOUT_DEMO = Path("demo/traces")
-RELEASE_COLUMNS = ("app_version", "prompt_version")
 # In the cell that papermill adds.
 _RELATIVE_PATH = re.compile(r'(?m)^(source|contracts?|out|charts|config|pricing) = "(?![/~]|\w+://)')
 
@@ -113,35 +109,6 @@ def in_scenario(where: Filter, scenario: str | list[str] | None) -> Filter:
         others = {key: value for key, value in (where or {}).items() if key not in SCENARIO_RULES}
         return others | {"scenario_in": as_list(scenario)}
     return lambda rows: rows.bind(where)[0] & rows.scenario.isin(as_list(scenario))
-
-
-def choose_sides(
-    week: Snapshot, on: str | None, baseline: Any, candidate: Any, where: Filter = None
-) -> tuple[Snapshot, Any, Any, Any]:
-    """A snapshot, and what to pass to its `compare`. It chooses what is not given, and says so."""
-    if baseline is not None or candidate is not None:
-        return week, on or RELEASE_COLUMNS[0], baseline, candidate
-    rows = Population.of(week, where).rows
-    for column in [on] if on else RELEASE_COLUMNS:
-        if column not in rows.columns:
-            raise TraceevalError(no_such_column(column, rows.columns))
-        known = rows.filter(rows[column].notnull())
-        firsts = known.aggregate(by=known[column].name("side"), first=known.started_at.min())
-        newest = week.engine.rows(firsts.order_by(ibis.desc("first"), "side").limit(3))
-        if len(newest) > 2:
-            print(f"These are the two newest values of {column}. Set `baseline` and `candidate` for others.")
-            return week, column, newest[1]["side"], newest[0]["side"]
-        if len(newest) == 2 or on:
-            return week, column, None, None
-    (span,) = week.engine.rows(rows.aggregate(first=rows.started_at.min(), last=rows.started_at.max()))
-    first, last = span["first"] or week.window.since, span["last"] or week.window.until
-    middle = first + (last - first) / 2
-    if not week.window.since < middle < week.window.until:
-        raise TraceevalError("These traces have one version and one start, so there is nothing to compare.")
-    print("These traces have no two app or prompt versions, so the earlier ones are compared with the later.")
-    halves = [(week.window.since, middle), (middle, week.window.until)]
-    earlier, later = (Snapshot.take(week.source, *half, week.prices) for half in halves)
-    return earlier, later, None, None
 
 
 def newest_contract(folder: str | Path = HERE.contracts) -> Path:
