@@ -133,10 +133,22 @@ def test_every_table_and_chart_fits_the_window_and_needs_no_network(page, server
         edge = shown.evaluate("shown => shown.closest('.jp-OutputArea').getBoundingClientRect().right")
         box = shown.bounding_box()
         assert box["x"] + box["width"] <= edge + 1, shown.text_content()[:200]
-    assert page.locator("[data-mime-type$='stderr']", has_text="Error").all_inner_texts() == []
+    assert page.locator("[data-mime-type$='stderr']").all_inner_texts() == []
     assert {url.split("/")[2] for url in server.requested if url.startswith("http")} == {
         server.url.split("/")[2]
     }
+
+
+def test_progress_leaves_nothing_behind(page, server):
+    code = """import os, time
+from traceeval.common.progress import progress
+for _ in progress(iter(lambda: os.path.exists('seen'), True), 'Reading', ' days'): time.sleep(0.1)
+print('done')"""
+    output = run(page, code)
+    expect(output).to_contain_text("Reading")
+    (server.root / "seen").touch()
+    expect(output).to_have_text("done")
+    assert not output.locator("[data-mime-type$='stderr']").count()
 
 
 def test_a_drag_while_the_kernel_is_busy_is_what_is_saved(page, server):
