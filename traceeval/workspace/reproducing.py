@@ -126,9 +126,15 @@ def reproduce(
             exports.export(contract, traces(), export, contracts=folder, accept_difference=True)
             return
         safe_name = traces().location.name
-        given = {"source": source and safe_name, "contract": contract, "out": export, "config": config}
+        given: dict[str, object] = {
+            "source": source and safe_name,
+            "contract": contract,
+            "out": export,
+            "config": config,
+        }
         executed = out / f"{export.name}.ipynb"
-        run_notebook("export", executed, given | {"contracts": folder}, password=password_in(str(source)))
+        given |= {"contracts": folder, "examples": 0}  # CI keeps the notebook, so it gets no content
+        run_notebook("export", executed, given, password=password_in(str(source)))
 
     if junit:
         Path(junit).unlink(missing_ok=True)  # or an interrupted run would leave the last one's verdict
