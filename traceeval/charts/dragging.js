@@ -1,5 +1,9 @@
 // Draws a Slider (dragging.py). Only the kernel sets `step`: a view asks for one, and says so until it is answered.
 const [LEFT, TOP, WIDTH, HEIGHT] = [96, 30, 620, 240];
+const KEYS = {
+  ArrowLeft: -1, ArrowDown: -1, PageDown: -10, Home: -Infinity,
+  ArrowRight: 1, ArrowUp: 1, PageUp: 10, End: Infinity,
+};
 
 function add(parent, tag, attributes, text = "") {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -32,7 +36,7 @@ function render({ model, el }) {
   add(svg, "polyline", { class: "curve", points: corners.join(" ") });
   const line = add(svg, "line", { class: "threshold", y1: y(0), y2: y(1) });
   const reading = add(svg, "text", { class: "reading", x: 0, y: 16 });
-  const slider = Object.assign(addText(el, "input", ""), { type: "range", max: points.length - 1 });
+  const slider = Object.assign(addText(el, "input", ""), { type: "range", max: 1, step: "any" });
   slider.setAttribute("aria-label", title);
   slider.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys
   const status = addText(el, "div", "status");
@@ -40,15 +44,16 @@ function render({ model, el }) {
 
   const view = Math.random();
   let [asked, requests] = [null, 0];
+  const current = () => asked ?? model.get("step");
 
   function draw() {
-    const step = asked ?? model.get("step");
+    const step = current();
     const at = x(points[step][0]);
     const floor = [`${x(points.at(-1)[0])},${y(0)}`, `${at},${y(0)}`];
     selected.setAttribute("points", [...corners.slice(step), ...floor].join(" "));
     for (const end of ["x1", "x2"]) line.setAttribute(end, at);
     reading.textContent = readings[step];
-    slider.value = step;
+    slider.value = points[step][0];
     slider.setAttribute("aria-valuetext", readings[step]);
     el.classList.toggle("waiting", asked !== null);
     status.textContent = asked === null ? "" : `Waiting for the kernel, which has ${readings[model.get("step")]}`;
@@ -56,9 +61,10 @@ function render({ model, el }) {
 
   // A message keeps its place before the next cell. A synced value is held back while the kernel is busy.
   function ask(step) {
-    if (step === (asked ?? model.get("step"))) return;
-    asked = step;
-    model.send({ step, view, request: ++requests });
+    if (step !== current()) {
+      asked = step;
+      model.send({ step, view, request: ++requests });
+    }
     draw();
   }
 
@@ -67,10 +73,21 @@ function render({ model, el }) {
     draw();
   }
 
+  function askNearest(part) {
+    const distances = points.map(([at]) => Math.abs(at - part));
+    ask(distances.indexOf(Math.min(...distances)));
+  }
+
   function drag(event) {
     const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
-    const distances = points.map(([at]) => Math.abs(x(at) - point.x));
-    ask(distances.indexOf(Math.min(...distances)));
+    askNearest((point.x - LEFT) / WIDTH);
+  }
+
+  function pressed(event) {
+    if (!(event.key in KEYS)) return;
+    event.preventDefault();
+    event.stopPropagation();
+    ask(Math.min(Math.max(current() + KEYS[event.key], 0), points.length - 1));
   }
 
   svg.onpointerdown = (event) => {
@@ -79,8 +96,8 @@ function render({ model, el }) {
   };
   svg.onpointermove = (event) => svg.hasPointerCapture(event.pointerId) && drag(event);
   svg.onclick = () => slider.focus({ preventScroll: true });
-  slider.oninput = () => ask(Number(slider.value));
-  slider.onkeydown = (event) => /^(Arrow|Page|Home|End)/.test(event.key) && event.stopPropagation();
+  slider.oninput = () => askNearest(Number(slider.value));
+  slider.onkeydown = pressed;
   model.on("change:step", draw);
   model.on("msg:custom", answered);
   draw();

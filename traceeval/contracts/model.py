@@ -24,6 +24,7 @@ from traceeval.contracts.sampling import Sampling
 from traceeval.contracts.saved_last import note_saved
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.contracts.writing import compact_yaml
+from traceeval.display.kernel import say
 from traceeval.display.units import in_units
 from traceeval.errors import TraceevalError
 from traceeval.masking import load_masker
@@ -298,7 +299,7 @@ class Contract(Document):
         # Otherwise an export of this object would carry the id of another version.
         self.__dict__["selection_id"], self._is_draft = saved.path.stem, False
         if "ipykernel" in sys.modules:
-            print(saved)
+            say(saved)
         return saved.path
 
     def __repr__(self) -> str:

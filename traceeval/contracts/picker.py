@@ -94,6 +94,7 @@ class Picker:
         self.title = f"{views.metric_name(self.metric)} threshold for {listed(named, 5) or 'all scenarios'}"
         self.notes = [
             f"{snapshot.window}, the traces that the contract {name} can select.",
+            *widest.evidence.get("notes", []),
             *population.notes(),
         ]
 
@@ -136,7 +137,7 @@ class Picker:
         title, *notes = mask_texts([self.title, *self.notes], self.labels)
         drawing = {
             "title": title,
-            "notes": notes,
+            "notes": [note.replace("`", "") for note in notes],
             "readings": [self._reading(step) for step in self.steps.itertuples()],
             "points": [(_place(step.value, x), _place(step.share, y)) for step in self.steps.itertuples()],
             "across": [(_place(at, x), views.amount(at, self.metric)) for at in x["axis"]["values"]],

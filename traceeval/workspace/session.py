@@ -17,7 +17,7 @@ from traceeval.common.workspace import HERE, Workspace
 from traceeval.contracts.picker import SCENARIO_RULES
 from traceeval.contracts.saved_last import saved_last
 from traceeval.demo.week import write_week
-from traceeval.display.kernel import is_attended
+from traceeval.display.kernel import is_attended, say
 from traceeval.errors import CheckFailed, TraceevalError
 from traceeval.sources.locations import password_in
 from traceeval.workspace.folder import NOTEBOOKS
@@ -46,7 +46,7 @@ def open_source(source: str | None = None, config: str | None = None) -> Source:
     if not is_named and Path.cwd() == NOTEBOOKS.parent:
         if not CHECKOUT_DEMO.exists():
             write_week(CHECKOUT_DEMO)
-        print(f"No source is set, so these are the generated traces in {CHECKOUT_DEMO}.")
+        say(f"No source is set, so these are the generated traces in {CHECKOUT_DEMO}.")
         return connect(CHECKOUT_DEMO)
     return connect(source, config=config)
 
@@ -86,7 +86,7 @@ def chart_saver(folder: str | Path | None) -> Callable[[str, "charts.Chart"], "c
                 path = path.with_stem(f"{path.stem}-new")
             charts.save_chart(chart, path)
             if path != wanted:
-                print(f"{wanted} is not a chart that traceeval saved, so this one is {path}.")
+                say(f"{wanted} is not a chart that traceeval saved, so this one is {path}.")
         return chart
 
     return show
@@ -97,7 +97,7 @@ def if_possible(step: Callable[..., Any], *arguments: Any, **options: Any) -> An
     try:
         return step(*arguments, **options)
     except TraceevalError as error:
-        print(f"Left out: {error}")
+        say(f"Left out: {error}")
         return None
 
 
@@ -117,7 +117,7 @@ def newest_contract(folder: str | Path = HERE.contracts) -> Path:
     if not paths:
         raise TraceevalError(f"There is no contract in {folder}. Run the derive notebook, or set `contract`.")
     if last := saved_last(Path(folder)):
-        print(f"This is {last}, the contract that you saved last. Set `contract` for another.")
+        say(f"This is {last}, the contract that you saved last. The parameter `contract` names another.")
     elif paths[1:]:
         raise TraceevalError(f"Run the derive notebook, or set `contract` to one of: {listed(paths)}.")
     return last or paths[0]
