@@ -12,6 +12,7 @@ import pytest
 
 import traceeval as te
 from tests import otlp
+from tests.analyses.roots import root, snapshot_of
 from traceeval import masking
 from traceeval.display.hiding import masked, masked_by
 from traceeval.display.results import Result
@@ -92,3 +93,10 @@ def test_a_long_table_is_cut_and_arrow_money_stays_exact():
     result.write(rows, "csv")
     assert table.getvalue().splitlines()[-1] == "The first 100 of 300 rows; --format csv gives them all."
     assert rows.getvalue().splitlines()[1:] == ["0.000000000001", '""'] * 150
+
+
+def test_a_placeholder_is_the_same_person_in_a_long_table_and_its_chart():
+    roots = [root(user_id=f"person{n:03}@example.com") for n in [*range(120), 119, 119]]
+    tails = snapshot_of(roots).tails("user_id")
+    user, _, traces = repr(tails).splitlines()[3].split()[:3]
+    assert (user, traces) == (tails.chart().to_dict()["params"][0]["value"][0], "3")

@@ -29,6 +29,8 @@ MILLISECONDS = {"ms": 1, "s": 1000, "min": 60_000, "h": 3_600_000}
         (Decimal("0.000000000001"), "a_usd", "$0.000000000001"),
         (12345.678, "a_usd", "$12,345.68"),
         (None, "a_usd", "–"),
+        (7.25001, "kept_percent", "7.3%"),
+        (0.004, "percent_of_today", "0.004%"),
         (12345, "tokens", "12,345"),
     ],
 )
@@ -67,3 +69,12 @@ def test_people_get_units_and_the_main_figures_first_and_machines_do_not():
     assert re.findall("<code>(.*)</code>", result.to_html()) == ["&lt;pricing&gt;"]
     result.write(stream, "csv")
     assert stream.getvalue().splitlines()[1] == "end_to_end_latency_ms,0,0,8234,1.005,5.0%"
+
+
+def test_a_threshold_is_exact_and_sizes_align_right():
+    rows = pd.DataFrame({"latency_ms_gte": [29358], "cost_usd_gte": [Decimal("0.03888")], "size": ["2.3 MB"]})
+    assert Result("", rows).to_markdown().splitlines() == [
+        "| latency ≥ | cost ≥ | size |",
+        "| --: | --: | --: |",
+        r"| 29.358 s | \$0.03888 | 2.3 MB |",
+    ]

@@ -70,12 +70,16 @@ class Tails(Answer):
         subject = "Tails" if population.unit == "trace" else f"Tails of {population.unit}s"
         super().__init__(subject, population, by, pd.concat(blocks, axis=1), population.notes(groups))
 
+    def as_shown(self) -> pd.DataFrame:
+        """Of a long table only the first rows are shown, so those are of the largest groups."""
+        rows = self.rows
+        if len(rows) <= MAX_SHOWN_ROWS or {"day", "hour"} & set(self.by):
+            return rows
+        return rows.loc[(rows.n + rows.n_unknown).sort_values(ascending=False, kind="stable").index]
+
     def readable(self) -> pd.DataFrame:
         """Only the highest quantile's interval, in one cell."""
-        rows = self.rows
-        if len(rows) > MAX_SHOWN_ROWS and not {"day", "hour"} & set(self.by):
-            # Only the first rows are shown, so those are of the largest groups.
-            rows = rows.loc[(rows.n + rows.n_unknown).sort_values(ascending=False, kind="stable").index]
+        rows = self.as_shown()
         table = rows.loc[:, :"max"].copy()
         if self.levels:
             top = level_name(self.levels[-1])
@@ -94,7 +98,7 @@ class Tails(Answer):
 def _chart(tails: Tails, metric: str | None = None, threshold: Any = None) -> "charts.Chart":
     metric = ALIASES.get(metric or "", metric) or next(iter(tails.metrics), LATENCY)
     population = tails.population
-    groups = Groups(tails.rows.assign(traces=tails.rows.n + tails.rows.n_unknown), tails.by, "traces")
+    groups = Groups(tails.as_shown().assign(traces=tails.rows.n + tails.rows.n_unknown), tails.by, "traces")
     cuts = _thresholds(threshold, groups, metric)
     bins = groups.numbered(histogram(population, tails.by, metric, cuts.values()))
     kind = "distribution" if metric == COST else "tail"

@@ -26,9 +26,14 @@ _ALL_IN_PYTHON = ".to_pandas() has them all."
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 # Columns that are in the unit of their row's `metric`.
 _OF_METRIC = re.compile(r"(mean|min|max|p[\d.]+|baseline|candidate|change|threshold)(_low|_high)?")
-_COMPACT = "<style>div.traceeval table :is(td, th) { font-size: 12px; padding: 0.35em 0.32em }</style>"
+# Nine columns or more stand closer, to fit a laptop's window.
+_STYLE = """<style>
+div.traceeval table :is(td, th) { font-size: 12px; padding: 0.35em 0.7em }
+div.traceeval table:has(th:nth-child(9)) :is(td, th) { padding-inline: 0.32em }
+div.traceeval table ~ p:not(:has(strong)) { font-size: 12px; margin: 0 0 0.4em }
+</style>"""
 _CAVEATS = ("n_partial", "n_unknown", "calls_unknown")
-_FIGURE = r"(?:[-+−]?\$?\d[\d,]*(?:\.\d+)?(?:%|×| ?(?:ms|s|min|h))?|open|–)"
+_FIGURE = r"(?:[-+−]?\$?\d[\d,]*(?:\.\d+)?(?:%|×| ?(?:ms|s|min|h|[kMGT]?B))?|open|–)"
 _FIGURES = re.compile(rf"{_FIGURE}(?: (?:to|/) {_FIGURE})?")
 
 
@@ -130,7 +135,9 @@ def _readable_row(row: dict[str, Any]) -> list[str]:
         without_unit(format_cell(value))
         if name == "metric"
         else in_units(
-            value, metric if _OF_METRIC.fullmatch(name) else name, exact=name.startswith("threshold")
+            value,
+            metric if _OF_METRIC.fullmatch(name) else name.removesuffix("_gte"),
+            exact=name.startswith("threshold") or name.endswith("_gte"),
         )
         for name, value in row.items()
     ]
@@ -154,7 +161,7 @@ def _cell_html(text: str, tag: str) -> str:
 
 def in_notebook(markup: str) -> str:
     # The classes keep MathJax from reading the text between two dollar amounts as a formula.
-    return f'<div class="mathjax_ignore tex2jax_ignore traceeval">{_COMPACT}{markup}</div>'
+    return f'<div class="mathjax_ignore tex2jax_ignore traceeval">{_STYLE}{markup}</div>'
 
 
 def html_text(text: str) -> str:

@@ -20,6 +20,8 @@ def in_units(value: Any, metric: str, exact: bool = False) -> str:
         >>> in_units(8234, "latency_ms"), in_units(8234, "latency_ms", True), in_units(0.01234, "cost_usd")
         ('8.23 s', '8.234 s', '$0.0123')
     """
+    if is_number(value) and "percent" in metric.split("_"):
+        return f"{value:,.1f}%" if abs(value) >= 0.1 or not value else f"{format_cell(value)}%"
     if not is_number(value) or not metric.endswith(("_ms", "_usd")):
         return format_cell(value)
     if not (size := abs(Decimal(str(value)))).is_finite():
@@ -37,6 +39,8 @@ def in_units(value: Any, metric: str, exact: bool = False) -> str:
 
 def without_unit(column: str) -> str:
     """The name of a column whose values show their unit."""
+    if column.endswith(("_ms_gte", "_usd_gte")):
+        return f"{without_unit(column.removesuffix('_gte'))} ≥"
     return re.sub(r"^end_to_end_|_(ms|usd)$", "", column) if column.endswith(("_ms", "_usd")) else column
 
 
