@@ -22,7 +22,7 @@ class _NotebookLine:
         if self._shown:
             self._shown.update(line, raw=True)
         elif text.strip():
-            self._shown = display(line, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+            self._shown = display(line, raw=True, display_id=True)
 
 
 def progress(items: Iterable[Item], label: str, unit: str, total: int | None = None) -> Iterable[Item]:
