@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -311,3 +312,12 @@ def test_a_flag_on_any_span_withholds_the_content(store, server):
         assert [name for name in (*names, "consumer") if f"Question {name}" in text] == ["kept"]
         assert "req-days" not in text and record(late, "days")["payload_reason"] == "deleted_user_data"
     assert te.verify("late", flagged).ok
+
+
+@pytest.mark.parametrize(
+    "write", [partial(layouts.write_langfuse, version=3), layouts.write_opik, layouts.write_signoz]
+)
+def test_a_late_flag_holds_in_other_stores(server, write):
+    write(server, [*request("days"), *request("kept"), span("days", 9, 1, DELETED, origin=NOON + 20 * DAY)])
+    text = all_text(te.export(contract(), server.url()).path)
+    assert "Question kept" in text and "Question days" not in text

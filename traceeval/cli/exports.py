@@ -173,7 +173,7 @@ def retire(
     """Have `reproduce` check a contract's kept export, as its window has left the source."""
     from traceeval.workspace.retiring import retire
 
-    print(f"Retired {contract.stem}. Commit {retire(contract, export).parent}.")
+    print(f"Retired {contract.stem}. Commit {retire(contract, export).parent}, and give CI the export.")
 
 
 @app.command()

@@ -187,12 +187,12 @@ def compare_manifests(recorded: dict[str, Any], fresh: dict[str, Any]) -> tuple[
     """The failures, which make a rebuild another dataset, and the differences that are only reported."""
     failures, differences = [], []
     expected = {"counting_revision", ACCEPTED, FORGOTTEN}
+    if _masking_revision(recorded) != _masking_revision(fresh):
+        expected.add("masking_dependencies")  # the revision is named as a cause
     if forgotten := forgotten_in(fresh):
         expected |= {"masked", "payload_reasons"} if _only_forgot(recorded, fresh) else {"masked"}
     for name in dict.fromkeys([*recorded, *fresh]):
         was, now = recorded.get(name), fresh.get(name)
-        if name == "masking_dependencies":  # its revision is named as a cause
-            was, now = ((each or {}) | {"rules": None} for each in (was, now))
         if was == now or name in expected:
             continue
         if name in DECISIVE:
@@ -256,13 +256,17 @@ def revision_changes(recorded: dict[str, Any], fresh: dict[str, Any]) -> list[st
     """Release 0.1.0 wrote no revision of the counting rules."""
     revisions = {
         "counting": [each.get("counting_revision", 1) for each in (recorded, fresh)],
-        "masking": [each.get("masking_dependencies", {}).get("rules") for each in (recorded, fresh)],
+        "masking": [_masking_revision(each) for each in (recorded, fresh)],
     }
     return [
         f"it was made under revision {was} of the {name} rules, and this is revision {now}"
         for name, (was, now) in revisions.items()
         if was != now
     ]
+
+
+def _masking_revision(manifest: dict[str, Any]) -> str | None:
+    return (manifest.get("masking_dependencies") or {}).get("rules")
 
 
 def by_stratum(lines: list[dict[str, Any]] | None) -> dict[str, str]:
