@@ -204,3 +204,9 @@ def test_long_names_are_told_apart_wherever_they_differ():
     for name, chart in every_chart(snapshot_of(traffic(names))).items():
         text = "".join(drawn(chart))
         assert all(part in text for part in ("retrieval eu", "retrieval us", " one ", " two ")), name
+
+
+def test_a_panels_name_is_parted_between_words():
+    names = ["BedrockRuntime.InvokeModelWithStream", "x" * 40, *"abc"]
+    texts = drawn(snapshot_of(traffic(names, each=20)).trend().chart())
+    assert {"BedrockRuntime.", "InvokeModelWithStream", "x" * 20, "a"} <= set(texts)

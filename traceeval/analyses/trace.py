@@ -42,7 +42,7 @@ FACTS = (
 MAX_ROWS = 50
 ROLES = {"model": BLUE, "embedding": SKY, "retrieval": GREEN, "tool": ORANGE, "queue": PINK, "other": GREY}
 MAX_ERRORS = 3
-WIDTH = 300
+WIDTH = 250
 
 
 class Trace(Result):

@@ -54,12 +54,10 @@ def _chart(trend: Trend, metric: str | None = None) -> "charts.Chart":
         for name in levels
     )
     is_closed = "isValid(datum.low) && isValid(datum.high)"
+    every = (pd.Timestamp(days[-1]) - pd.Timestamp(days[0])).days // 7 + 1
     ticks = {
         "format": "%b %-d" if days[0][:4] == days[-1][:4] else "%b %-d, %Y",
-        "tickCount": {
-            "interval": "day",
-            "step": (pd.Timestamp(days[-1]) - pd.Timestamp(days[0])).days // 7 + 1,
-        },
+        "values": [day.timestamp() * 1000 for day in pd.date_range(days[0], days[-1], freq=f"{every}D")],
         "labelSeparation": 6,
     }
     shared: Spec = {

@@ -79,7 +79,10 @@ def themed(
         return Chart(
             vconcat=[alt.NonNormalizedSpec(**{"data": alt.Undefined} | _fitted(view, shown))],
             title={"text": heading[0] if len(heading) == 1 else heading, "subtitle": lines or alt.Undefined},
-            params=[alt.VariableParameter(name="names", value=shown)],
+            params=[
+                alt.VariableParameter(name="names", value=shown),
+                alt.VariableParameter(name="longest", value=max(map(len, shown), default=0)),
+            ],
             config=dict(THEME),
         )
 

@@ -179,14 +179,11 @@ def panels(rows: pd.DataFrame, layers: list[Spec], count: int, own: str = "", he
     """A small chart for each name. `own` is the axis, if any, whose scale each one sets for itself."""
     columns, width, usual = next(
         size
-        for most, *size in ((1, 1, WIDTH, 300), (4, 2, 310, 180), (12, 3, 200, 140), (count, 4, 160, 100))
+        for most, *size in ((1, 1, WIDTH, 300), (4, 2, 310, 180), (12, 3, 200, 140), (count, 4, 145, 100))
         if count <= most
     )
     width -= 28 if own else 0  # room for each panel's own labels
-    # A name that is wider than its panel takes two lines.
-    half = f"ceil(length({NAME}) / 2)"
-    lines = f"length({NAME}) > {width // 7} ? [slice({NAME}, 0, {half}), slice({NAME}, {half})] : {NAME}"
-    header = {"labelExpr": lines, "title": None}
+    header = {"labelExpr": _in_lines(width // 7), "title": None}
     return {
         **data(rows),
         "facet": word("g", header=header),
@@ -194,6 +191,15 @@ def panels(rows: pd.DataFrame, layers: list[Spec], count: int, own: str = "", he
         "spec": {"layer": layers, "width": width, "height": height or usual},
         "resolve": {"axis": {"x": "independent"}, "scale": {own: "independent"} if own else {}},
     }
+
+
+def _in_lines(room: int) -> str:
+    """A long name on two lines, parted between words. If one takes two, all do, to keep rows level."""
+    words = f"^(.{{1,{room}}}[ ./_-](?=.{{1,{room}}}$)"
+    first = f"regexp('{words}|.{{' + ceil(length({NAME}) / 2) + '}}).*')"
+    cut = f"length(replace({NAME}, {first}, '$1'))"
+    parted = f"[slice({NAME}, 0, {cut}), slice({NAME}, {cut})]"
+    return f"length({NAME}) > {room} ? {parted} : longest > {room} ? ['', {NAME}] : {NAME}"
 
 
 def nothing(

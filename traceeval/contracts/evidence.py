@@ -50,7 +50,7 @@ class Evidence(Result):
         shares = [{day["day"]: day["share_at_or_above"] for day in e.get("daily", ())} for e in self.entries]
         days = sorted({day for own in shares for day in own})
         for entry, own in zip(self.entries, shares, strict=True):
-            cells = {day[5:]: own.get(day) for day in days}
+            cells = {day[5:] if days[0][:4] == days[-1][:4] else day: own.get(day) for day in days}
             if len(days) > MAX_DAY_COLUMNS:
                 cells = {
                     "lowest day": min(own.values(), default=None),

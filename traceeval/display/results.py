@@ -30,7 +30,8 @@ _OF_METRIC = re.compile(r"(mean|min|max|p[\d.]+|baseline|candidate|change|thresh
 _STYLE = """<style>
 div.traceeval table :is(td, th) { font-size: 12px; padding: 0.35em 0.7em }
 div.traceeval table:has(th:nth-child(9)) :is(td, th) { padding-inline: 0.32em }
-div.traceeval table ~ p:not(:has(strong)) { font-size: 12px; margin: 0 0 0.4em }
+div.traceeval table:has(th:nth-child(12)) :is(td, th) { font-size: 11px; padding-inline: 0.2em }
+div.traceeval table ~ p:not(:has(strong)) { font-size: 13px; margin: 0 0 0.4em }
 </style>"""
 _CAVEATS = ("n_partial", "n_unknown", "calls_unknown")
 _FIGURE = r"(?:[-+−]?\$?\d[\d,]*(?:\.\d+)?(?:%|×| ?(?:ms|s|min|h|[kMGT]?B))?|open|–)"
@@ -146,17 +147,18 @@ def _readable_row(row: dict[str, Any]) -> list[str]:
 def _cell_style(text: str, is_figure: bool, tag: str) -> str:
     """A long name wraps, so that the figures beside it stay in view."""
     wrapping = ";white-space:nowrap" if is_figure and tag == "td" and " to " not in text else ""
-    wrapping += ";overflow-wrap:anywhere;min-width:12em" if len(text) > 32 and not is_figure else ""
+    is_long = len(text) > (32 if text.isalnum() else 20)  # a trace id stays whole
+    wrapping += ";overflow-wrap:anywhere;min-width:9em" if is_long and not is_figure else ""
     return f"text-align:{'right' if is_figure else 'left'}{wrapping}"
 
 
 def _cell_html(text: str, tag: str) -> str:
-    """A header may break after an underscore, and an interval only around its "to"."""
+    """A header may break after an underscore, and an interval only after its "to"."""
     escaped = html.escape(text)
     if tag == "th":
         return escaped.replace("_", "_<wbr>")
     is_interval = " to " in text and _FIGURES.fullmatch(text)
-    return re.sub(r"(?<=\d) (?!to)", "&nbsp;", escaped) if is_interval else escaped
+    return re.sub(r"(?<!to) ", "&nbsp;", escaped) if is_interval else escaped
 
 
 def in_notebook(markup: str) -> str:
