@@ -132,8 +132,12 @@ def test_a_part_of_the_dataset_never_passes(drawn):
     shutil.copy(export / "manifest.json", "contracts/manifests/c-v1.json")
     shutil.rmtree(export)
     assert "That has 40, and this export has 17" in te.review(path, "spans.jsonl").failures[0]
-    te.export(path, "spans.jsonl")
+    te.export(path, "spans.jsonl", accept_difference=True)
     assert "That has 40, and this export has 17" in te.review(path, "spans.jsonl").failures[0]
+
+    shutil.rmtree("contracts/manifests")
+    accepted = words(te.review(path, "spans.jsonl"))
+    assert "Only partly verified" in accepted and "--out exports/c-v1 --accept-difference" in accepted
 
 
 def test_a_moved_window_has_one_share_and_is_compared_with_the_last(drawn):

@@ -11,6 +11,7 @@ from traceeval.common.wording import counted
 from traceeval.contracts.selection import WINDOW_STEP
 from traceeval.display.hiding import mask_texts
 from traceeval.display.units import UNKNOWN, in_units
+from traceeval.exports.manifest import ACCEPTED
 from traceeval.reviews.markup import bullets, code, joined, label, masked, table, text
 from traceeval.reviews.opening import basis, either
 from traceeval.reviews.subject import NAMES, Subject, Threshold, exactly, said
@@ -161,6 +162,7 @@ def rebuilding(subject: Subject, contract: str, source: str | None, config: str 
     out = f"exports/{subject.contract.selection_id}"
     options = "--source " + (shlex.quote(source) if source else f'"${SOURCE_VARIABLE}"')
     options += f" --config {shlex.quote(config)}" if config else ""
+    accept = " --accept-difference" if subject.export.manifest.get(ACCEPTED) else ""
     yield "## How to rebuild"
     yield (
         f"This review was written by traceeval {version('traceeval')}, which needs Python 3.11 or later. "
@@ -173,6 +175,8 @@ def rebuilding(subject: Subject, contract: str, source: str | None, config: str 
         + "While the source has this window unchanged, these give an export with the hashes above:"
     )
     yield code(
-        f"traceeval export {shlex.quote(contract)} {options} --out {out}\ntraceeval verify {out} {options}",
+        f"traceeval export {shlex.quote(contract)} {options} --out {out}{accept}\n"
+        f"traceeval verify {out} {options}",
         "sh",
     )
+    yield "With no workspace, give the export's folder in place of the contract, and another `--out`."

@@ -9,7 +9,7 @@ from traceeval.common.wording import counted
 from traceeval.contracts.evidence import evidenced_thresholds
 from traceeval.contracts.model import Contract
 from traceeval.exports.folder import read_json
-from traceeval.exports.manifest import DECISIVE
+from traceeval.exports.manifest import ACCEPTED, DECISIVE
 
 PASSED, FAILED = "Verification passed", "Verification FAILED"
 PARTLY, TRIAL = "Only partly verified", "Not exported yet"
@@ -58,4 +58,5 @@ def judge(
         meaning = "The export's files are whole. No source was read, so they may not be all that it holds."
         return Verdict(PARTLY, meaning, doubts + checked.differences)
     meaning = "The export's files are whole, and reading the source again gives the same traces."
-    return Verdict(PARTLY if doubts else PASSED, meaning, doubts + checked.differences)
+    headline = PARTLY if doubts or manifest.get(ACCEPTED) else PASSED
+    return Verdict(headline, meaning, doubts + checked.differences)

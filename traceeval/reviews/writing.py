@@ -72,7 +72,10 @@ def review(
     usual = HERE.exports / loaded.selection_id
     real = export or (usual if any(usual.glob("*")) else None)
     with tempfile.TemporaryDirectory(prefix="traceeval-") as scratch:
-        made = exports.Export(real) if real else exports.export(contract, traces, Path(scratch, "export"))
+        if real:
+            made = exports.Export(real)
+        else:  # the verdict tells of any difference
+            made = exports.export(contract, traces, Path(scratch, "export"), accept_difference=True)
         if made.manifest["filter_sha256"] != loaded.filter_sha256:
             raise TraceevalError(
                 f"{made.path} is an export of another contract. Give this one's as `export`."
