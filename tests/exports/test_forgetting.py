@@ -177,6 +177,16 @@ def test_a_server_s_labels_do_not_come_back_into_the_cache(server):
     assert leaks() == [] and "cust-9000" in all_text(Path(".traceeval"))
 
 
+def test_nor_into_a_scratch_database(server):
+    layouts.write_otel(server, [*HER, *OTHERS])
+    Path("traceeval.yml").write_text(f"scratch: {server.name}")
+    url = server.url(server.account(grants=("ALL ON shop.*", "TABLE ENGINE ON *"), readonly=0))
+    assert te.forget(source=url, where={"user_id": "cust-7731"}).ok
+    assert server.run(f"SHOW TABLES FROM {server.name}") == "otel_traces"
+    users = te.connect(url).snapshot().roots.user_id.to_pyarrow().drop_null()
+    assert set(users.to_pylist()) == {"cust-1000", "cust-9000"}
+
+
 def test_where_folders_cannot_be_swapped_the_next_run_finishes_the_job(spans, monkeypatch):
     made = te.export(contract(), out="contracts/kept")
     Path("traceeval.yml").unlink()
