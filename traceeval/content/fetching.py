@@ -21,7 +21,8 @@ from traceeval.sources.base import Delivered, Layout, SpanLayout, valid_text
 from traceeval.sources.batches import Batch, Scan
 from traceeval.sources.log_events import carried_events
 
-BYTES_PER_READ = 16 * 2**20
+# The allocator keeps a freed reply for each of many threads, so the peak is some twenty times this.
+BYTES_PER_READ = 8 * 2**20
 _OF_ROOT = ("trace_id", "trace_key", "trace_start_ns", "root_span_id", "root_name", "outcome", LATENCY)
 _OF_SPAN = ("span_id", "parent_span_id", "name", "kind", "start_ns", "duration_ns", "failed", "call_like")
 
