@@ -14,6 +14,7 @@ from traceeval.analyses.population import Population
 from traceeval.analyses.quantiles import (
     Distribution,
     Group,
+    Level,
     Levels,
     Quantile,
     level_name,
@@ -21,6 +22,7 @@ from traceeval.analyses.quantiles import (
 )
 from traceeval.analyses.sides import Sides, sides_of
 from traceeval.analyses.tables import Answer, interval_text, percent, ratio
+from traceeval.analyses.why import WhyChanged
 from traceeval.charts import views
 from traceeval.charts.theme import BLUE, GREY, INK, MUTED, RED
 from traceeval.charts.views import MAX_GROUPS, Groups, layer, number, word
@@ -161,6 +163,13 @@ class Comparison(Answer):
         )
         gate.labels = self.labels
         return gate
+
+    def why(self, tail: Level | None = None, *, metric: str | None = None) -> WhyChanged:
+        """The steps and segments that account for the change in a metric, by default the first.
+
+        With a `tail` such as "p99", the steps are those of the two sides' tails, and not of all traces.
+        """
+        return WhyChanged(self, tail, metric or self.metrics[0])
 
     def chart(self) -> "charts.Chart":
         return _chart(self)

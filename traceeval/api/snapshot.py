@@ -94,7 +94,7 @@ class Snapshot(SnapshotData):
 
     def why(
         self,
-        by: Columns = "scenario",
+        by: By = "scenario",
         tail: Level = "p95",
         *,
         metric: str = LATENCY,
@@ -106,8 +106,7 @@ class Snapshot(SnapshotData):
         """The steps in which a tail's extra time or money goes, and the segments that are common in it.
 
         Args:
-            by: Columns of the roots or a label. Each group has its own tail. None gives one group.
-            tail: The quantile at which the tail begins.
+            tail: The quantile at which each group's tail begins.
             metric: A numeric column of the roots, such as "cost_usd".
 
         The other keywords choose the traces, as in `Snapshot`.
@@ -117,7 +116,7 @@ class Snapshot(SnapshotData):
             >>> why.to_pandas().query("kind == 'step'").value.iloc[0]
             'gpt-4.1'
         """
-        return Why(Population.of(self, where, all_traces, cost_states, weighted), by, tail, metric)
+        return Why(*Population.of(self, where, all_traces, cost_states, weighted).grouped(by), tail, metric)
 
     def costs(
         self,

@@ -6,7 +6,7 @@ whole numbers, so the last digit of a platform's `pow` does not show.
 
 import json
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate
@@ -35,9 +35,9 @@ START = datetime(2026, 6, 1, tzinfo=UTC)
 PRICING_VERSION = "provider-rates-2026-06-01"
 
 _START_MS = int(START.timestamp()) * 1000
-_HOUR_MS = 3_600_000
-_DAY_MS = 24 * _HOUR_MS
-_RELEASE_MS = 3 * _DAY_MS + 6 * _HOUR_MS
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
+_RELEASE_MS = 3 * DAY_MS + 6 * HOUR_MS
 _TRACES_PER_LINE = 20
 _INTERNAL, _SERVER, _CLIENT = 1, 2, 3
 _VALUE_KEYS = {str: "stringValue", bool: "boolValue", float: "doubleValue"}
@@ -52,19 +52,24 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_cir
 def generate_traces(seed: int = 7, traces: int = 12_000) -> Iterator[list[Json]]:
     """Each trace as the `resourceSpans` of one OTLP JSON request, in order of start."""
     random = Random(seed)
-    for start_ms in _starts(random, traces):
-        yield [_Trace(random, start_ms).run()]
+    for start_ms in start_times(random, traces):
+        yield [Request(random, start_ms).run()]
 
 
 def write_week(folder: Path, *, seed: int = 7, traces: int = 12_000) -> list[Path]:
     """Write one JSON-lines file per UTC day. As in a collector, a span lands in the day it ends."""
-    paths = [folder / f"{START + timedelta(days=day):%Y-%m-%d}.jsonl" for day in range(len(DAYS))]
+    return write_days(folder, generate_traces(seed, traces), first_day=0)
+
+
+def write_days(folder: Path, traces: Iterable[list[Json]], first_day: int) -> list[Path]:
+    """A week's files, from that many days after `START`."""
+    paths = [folder / f"{START + timedelta(days=first_day + day):%Y-%m-%d}.jsonl" for day in range(len(DAYS))]
     batches: list[list[Json]] = [[] for _ in paths]
     with ExitStack() as stack:
         partials = [stack.enter_context(replacing(path)) for path in paths]
         files = [stack.enter_context(path.open("w", encoding="utf-8", newline="\n")) for path in partials]
-        for (trace,) in generate_traces(seed, traces):
-            for day, part in _split_by_day(trace):
+        for (trace,) in traces:
+            for day, part in _split_by_day(trace, first_day):
                 batches[day].append(part)
                 if len(batches[day]) == _TRACES_PER_LINE:
                     _flush(batches[day], files[day])
@@ -79,30 +84,30 @@ def _flush(batch: list[Json], file: TextIO) -> None:
         batch.clear()
 
 
-def _split_by_day(trace: Json) -> Iterator[tuple[int, Json]]:
+def _split_by_day(trace: Json, first_day: int) -> Iterator[tuple[int, Json]]:
     (scope,) = trace["scopeSpans"]
     days: dict[int, list[Json]] = {}
     for span in scope["spans"]:
-        day = (int(span["endTimeUnixNano"]) // 10**6 - _START_MS) // _DAY_MS
+        day = (int(span["endTimeUnixNano"]) // 10**6 - _START_MS) // DAY_MS - first_day
         days.setdefault(min(day, len(DAYS) - 1), []).append(span)
     for day, spans in days.items():
         yield day, {**trace, "scopeSpans": [{**scope, "spans": spans}]}
 
 
-def _starts(random: Random, traces: int) -> list[int]:
+def start_times(random: Random, traces: int) -> list[int]:
     """Milliseconds into the week, following the daily rhythm."""
     bounds = list(accumulate(day * hour for day in DAYS for hour in HOURS))
     starts = [
-        bisect_right(bounds, random.random() * bounds[-1]) * _HOUR_MS + int(random.random() * _HOUR_MS)
+        bisect_right(bounds, random.random() * bounds[-1]) * HOUR_MS + int(random.random() * HOUR_MS)
         for _ in range(traces)
     ]
     # Chance alone would seldom put a trace across midnight.
     for day in range(1, min(len(DAYS), traces)):
-        starts[day] = day * _DAY_MS - 150
+        starts[day] = day * DAY_MS - 150
     return sorted(starts)
 
 
-def _attributes(values: Json) -> list[Json]:
+def attributes(values: Json) -> list[Json]:
     return [
         {
             "key": key,
@@ -117,7 +122,7 @@ def _messages(role: str, text: str) -> str:
     return f'[{{"role":"{role}","parts":[{{"type":"text","content":{_to_json(text)}}}]}}]'
 
 
-class _Trace:
+class Request:
     """Plays one request. `now` is its clock in milliseconds; an `outcome` ends it."""
 
     def __init__(self, random: Random, start_ms: int) -> None:
@@ -183,7 +188,7 @@ class _Trace:
                 "kind": kind,
                 "startTimeUnixNano": f"{_START_MS + began}000000",
                 "endTimeUnixNano": f"{_START_MS + self.now}000000",
-                "attributes": _attributes(values),
+                "attributes": attributes(values),
                 "status": {"message": error, "code": 2} if error else {},
             }
         )
@@ -203,7 +208,7 @@ class _Trace:
             "deployment.environment.name": "staging" if self.chance(0.04) else "production",
         }
         return {
-            "resource": {"attributes": _attributes(resource)},
+            "resource": {"attributes": attributes(resource)},
             "scopeSpans": [{"scope": {"name": "shop.assistant"}, "spans": self.spans}],
         }
 

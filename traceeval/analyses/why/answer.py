@@ -2,7 +2,8 @@
 
 import html
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
@@ -14,12 +15,16 @@ from traceeval.analyses.tables import Answer, percent
 from traceeval.analyses.why import steps
 from traceeval.analyses.why.chart import draw
 from traceeval.analyses.why.findings import Finding, Investigation, Segment
-from traceeval.analyses.why.sample import MOST_GROUPS
+from traceeval.analyses.why.sample import MEDIAN, MOST_GROUPS
 from traceeval.analyses.why.wording import Words
 from traceeval.charts.views import metric_name
 from traceeval.common.wording import counted
 from traceeval.display.hiding import Hider
 from traceeval.display.results import MAX_SHOWN_ROWS, markdown_text
+from traceeval.errors import TraceevalError
+
+if TYPE_CHECKING:
+    from traceeval.analyses.comparison import Comparison
 
 OPENING_GROUPS = 3
 LEAST_SHOWN = 0.02  # of the difference, for a step to be in the table for people
@@ -35,11 +40,11 @@ class Why(Answer):
     figures: ClassVar[tuple[str, str, str]] = ("typical_mean", "tail_mean", "extra")
 
     def __init__(
-        self, population: Population, by: Columns = "scenario", tail: Level = "p95", metric: str = LATENCY
+        self, population: Population, by: Columns, tail: Level, metric: str
     ) -> None:
-        self.metric, self.tail = ALIASES.get(metric, metric), level_name(parse_level(tail))
+        self.metric, self.tail = ALIASES.get(metric, metric), level_name(level := _level(tail))
         self.sets = ("typical (up to p50)", f"tail (from {self.tail})")
-        study = Investigation([population], as_list(by), self.metric, parse_level(tail))
+        study = Investigation([population], as_list(by), self.metric, level)
         subject = f"{metric_name(self.metric)}: what sets the {self.tail} tail apart"
         self._answer(subject, by, study, list(study.of_tail()), population.notes(study.samples[0].all_groups))
 
@@ -88,6 +93,11 @@ class Why(Answer):
             yield f"Traces with no known value, which are left out: {unknown:,}."
         if self.metric == COST and (partial := sum(group.extras.get("n_partial", 0) for group in groups)):
             yield f"Traces of which only a part of the cost is known, and counted: {partial:,}."
+        if alone := sum(int((sample.counts - sample.with_spans).sum()) for sample in study.samples):
+            yield (
+                f"A sampler left only the root of {counted(alone, 'trace')}. Steps are of the others, "
+                "among which the failed and the costly are more common."
+            )
         if any(len(sample.groups) == MOST_GROUPS < len(sample.all_groups) for sample in study.samples):
             yield f"Only the largest {MOST_GROUPS:,} groups were examined."
         if any((sample.rates < 1).any() for sample in study.samples):
@@ -96,10 +106,14 @@ class Why(Answer):
             traced = (study.traces.step_weight > 0).sum()
             yield f"Steps are from a seeded sample of {counted(traced, 'trace')}."
 
+    @property
+    def _is_shown(self) -> pd.Series:
+        return (self.rows.kind == "segment") | (self.rows.share.abs() >= LEAST_SHOWN)
+
     def words(self) -> Words:
         """With the placeholders that the table has."""
         hider = Hider()
-        hider.frame(self.rows.iloc[:MAX_SHOWN_ROWS])
+        hider.frame(self.rows[self._is_shown].iloc[:MAX_SHOWN_ROWS])
         return Words(hider, self.by, self.metric)
 
     def _sentence(self, words: Words, finding: Finding) -> str:
@@ -125,8 +139,7 @@ class Why(Answer):
             evidence += [
                 self._beside(words.amount(each.mean), words.amount(each.reference)) for each in finding.steps
             ]
-        rows = self.rows.assign(evidence=evidence)
-        rows = rows[(rows.kind == "segment") | (rows.share.abs() >= LEAST_SHOWN)]
+        rows = self.rows.assign(evidence=evidence)[self._is_shown]
         return rows.loc[:, :"value"].assign(
             share=rows.share.map(percent),
             evidence=rows.evidence,
@@ -147,7 +160,7 @@ class Why(Answer):
         return "".join(f"<p>{html.escape(said)}</p>" for said in self.opening) + super().to_html(max_rows)
 
     def chart(self) -> "charts.Chart":
-        return draw(self.title, self.notes, self.findings, self.words(), self.sets)
+        return draw(self.title, self.notes, self.findings, self.words(), self.sets, self.labels)
 
 
 class WhyChanged(Why):
@@ -161,20 +174,17 @@ class WhyChanged(Why):
 
     def __init__(
         self,
-        comparison: Answer,
-        sides: Sequence[Population],
-        on: str | None,
+        comparison: "Comparison",
         tail: Level | None,
         metric: str,
     ) -> None:
-        """`sides` are the baseline and the candidate. `on` is the column compared, if there is one."""
-        level = parse_level(tail or "p95")
+        level = _level("p95" if tail is None else tail)
         self.metric, self.tail, self._whole = ALIASES.get(metric, metric), level_name(level), tail is None
         self.sets = ("baseline", "candidate") if self._whole else ("baseline's tail", "candidate's tail")
-        study = Investigation(sides, comparison.by, self.metric, level, as_list(on), self._whole)
+        study = Investigation(comparison.sides, comparison.by, self.metric, level, as_list(comparison.on), self._whole)
         lone = len({*study.samples[0].keys} ^ {*study.samples[1].keys})
         notes = [f"Groups with a value on one side only, which are left out: {lone:,}."] if lone else []
-        self._answer("", comparison.by, study, list(study.of_change()), [*notes, *comparison.notes[1:]])
+        self._answer("", comparison.by, study, list(study.of_change()), [*notes, *comparison.caveats])
         self.title = f"{metric_name(self.metric)}: what accounts for the c{comparison.title[1:]}"
         self.labels = comparison.labels
 
@@ -187,6 +197,12 @@ class WhyChanged(Why):
 
     def _beside(self, mean: str, reference: str) -> str:
         return f"{reference} before, {mean} after"
+
+
+def _level(tail: Level) -> Fraction:
+    if (level := parse_level(tail)) < MEDIAN:
+        raise TraceevalError(f"A tail begins at p50 or above, not at {level_name(level)}. Try p95 or p99.")
+    return level
 
 
 def _urgency(finding: Finding) -> tuple[float, bool]:

@@ -10,18 +10,18 @@ from traceeval.analyses.why.wording import Words
 from traceeval.charts import views
 from traceeval.charts.theme import GREY, MUTED, RED, Spec
 from traceeval.charts.views import layer, number, word
-from traceeval.display.hiding import Name
+from traceeval.display.hiding import Label, Name
 
-MOST_GROUPS, MOST_BARS, WIDTH = 4, 5, 380
+MOST_GROUPS, MOST_BARS, WIDTH = 3, 5, 440
 
 
 def draw(
-    title: str, notes: Sequence[str], findings: Sequence[Finding], words: Words, sets: Sequence[str]
+    title: str, notes: Sequence[str], findings: Sequence[Finding], words: Words, sets: Sequence[str], labels: Sequence[Label]
 ) -> "charts.Chart":
     """`sets` name the reference and the traces asked about."""
     drawn = [finding for finding in findings if finding.steps or finding.segments]
     if not drawn:
-        return views.nothing(title, "Nothing stands out.", notes)
+        return views.nothing(title, "Nothing stands out.", notes, labels)
     names: list[str] = []
 
     def named(text: str) -> int:
@@ -34,8 +34,8 @@ def draw(
         rows = pd.DataFrame([(places[name], *rest) for name, *rest in bars], columns=["g", "of", "x", "text"])
         shared: Spec = {
             "x": number("x", axis=axis | {"title": None, "tickCount": 5}, stack=None),
-            "y": views.named_rows(),
-            "yOffset": word("of", scale={"domain": list(keys)}),
+            "y": views.named_rows() | {"scale": {"type": "band", "paddingInner": 0.25, "paddingOuter": 0.1}},
+            "yOffset": word("of", scale={"domain": list(keys), "paddingInner": 0.1}),
             "tooltip": views.tips(("name", "Name"), ("of", "Traces"), ("text", "Amount")),
         }
         colours = views.colours("of", dict(zip(keys, (GREY, RED), strict=True)))
@@ -43,8 +43,8 @@ def draw(
             layer("bar", color=colours, **shared),
             layer("text", views.BESIDE | {"fontSize": 10, "color": MUTED}, text=word("text"), **shared),
         ]
-        heading_spec = {"text": {"expr": f"names[{named(heading)}]"}, "fontSize": 12, "offset": 4}
-        return views.single(rows, layers, 30 * len(places), WIDTH) | {"title": heading_spec}
+        heading_spec = {"text": {"expr": f"names[{named(heading)}]"}, "fontSize": 12, "offset": 4, "frame": "group"}
+        return views.single(rows, layers, 34 * len(places), WIDTH) | {"title": heading_spec}
 
     panels = []
     for finding in drawn[:MOST_GROUPS]:
@@ -66,4 +66,4 @@ def draw(
             panels.append(panel(f"{group}: segments", bars, {"format": ".0%"}, shares))
     cut = [f"The first {MOST_GROUPS} of {len(drawn):,} groups are shown."] if len(drawn) > MOST_GROUPS else []
     view = {"vconcat": panels, "spacing": 18, "resolve": {"scale": {"color": "independent"}}}
-    return charts.themed(view, title, [*cut, *notes], names)
+    return charts.themed(view, title, [*cut, *notes], names, labels=labels)

@@ -24,6 +24,7 @@ BUILT_IN = (
     "route_class", "environment", "service", "input_tokens",
 )  # fmt: skip
 BAND_SHARES = np.array([0.5, 0.35, 0.25, 0.15, 0.1, 0.05, 0.025, 0.01, 0.005])
+MOST_ROOTS_ALONE = 0.05  # of the traces, for a column that they all lack to be used
 RUN_LENGTHS = np.unique(np.round(1.4 ** np.arange(40)).astype(int))
 
 Ranges = tuple[np.ndarray, np.ndarray]
@@ -159,7 +160,7 @@ def column_names(population: Population, without: Collection[str]) -> list[str]:
 
 def providers(sample: Sample, traces: pd.DataFrame) -> pd.Series:
     """Those of each trace's calls, as one text."""
-    calls = sample.population.snapshot.call_rows
+    calls = sample.population.snapshot.counted_calls
     calls = calls.filter(ch.filled(calls.provider), calls.trace_key.isin(sample.drawn.trace_key))
     names = ch.valid_utf8(calls.provider).collect(distinct=True).sort().join(SEPARATOR)
     found = engine_of(calls).arrow(calls.group_by("trace_key").aggregate(names=names)).to_pandas()
@@ -169,8 +170,12 @@ def providers(sample: Sample, traces: pd.DataFrame) -> pd.Series:
 def columns_of(traces: pd.DataFrame) -> list[Column]:
     """From the columns named `of_…`, and from the time."""
     columns: list[Column] = []
+    alone = traces.only_root_kept.to_numpy(bool)
     for key in (key for key in traces.columns if key.startswith("of_")):
         name, given = key.removeprefix("of_"), traces[key]
+        # A sampler keeps the spans of slow traces, so what only spans tell is known mostly in the tail.
+        if alone.sum() > MOST_ROOTS_ALONE * len(alone) and (given[alone].isna() | (given[alone] == "")).all():
+            continue
         is_number = given.dtype.kind in "iuf" and not name.endswith("_id")
         codes, values = pd.factorize(given, sort=is_number)
         if name in ("models", "call providers"):

@@ -1,5 +1,6 @@
 """The time that each span adds to its trace's latency. docs/why.md has the rules."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -24,30 +25,40 @@ def critical_path(root: Span) -> Iterator[tuple[int, int]]:
     waiting = [(root, root.start, root.end)]
     while waiting:
         span, start, end = waiting.pop()
-        own, cursor, slack = end - start, end, _slack(span)
-        # Backwards in time: the child that finished last, then the last to finish before that one began.
-        for child in _awaited(span, slack) if span.children else ():
-            began, ended = max(child.start, start), min(child.end, cursor)
-            if ended > began and (child.end <= cursor + slack or cursor == end):
-                waiting.append((child, began, ended))
-                own -= ended - began
-                cursor = began
+        own = end - start
+        for child, began, ended in _awaited(span.children, start, end) if span.children else ():
+            waiting.append((child, began, ended))
+            own -= ended - began
         yield span.step, own
 
 
-def _slack(span: Span) -> float:
-    return max((span.end - span.start) * SKEW_SHARE, SKEW_NS)
+def _slack(start: int, end: int) -> float:
+    return max((end - start) * SKEW_SHARE, SKEW_NS)
 
 
-def _awaited(span: Span, slack: float) -> list[Span]:
-    """The last to end first. One that outlasts the span counts only if no other finished after it began."""
-    finished = max((child.end for child in span.children if child.end <= span.end + slack), default=None)
-    children = [
-        child
-        for child in span.children
-        if child.end <= span.end + slack or finished is None or finished <= child.start + slack
+def _awaited(children: list[Span], start: int, end: int) -> Iterator[tuple[Span, int, int]]:
+    """Backwards in time: the child that ended nearest to the end, then nearest to that one's start."""
+    slack = _slack(start, end)
+    children = [child for child in children if min(child.end, end) > max(child.start, start)]
+    finished = max((child.end for child in children if child.end <= end + slack), default=start)
+    # One that outlasts its parent was waited for only if no other finished after it began.
+    timed = [
+        (child.end if child.end <= end + slack else end, child)
+        for child in children
+        if child.end <= end + slack or finished <= max(child.start, start) + slack
     ]
-    return sorted(children, key=lambda child: (-child.end, child.start, child.step))
+    timed.sort(key=lambda each: (each[0], -each[1].start, -each[1].step))
+    ends, cursor = [each[0] for each in timed], end
+    while cursor > start:
+        # The last to end before the cursor, and those that end just after it.
+        near = timed[max(bisect_right(ends, cursor) - 1, 0) : bisect_right(ends, cursor + slack)]
+        options = [(abs(at - cursor), child.start, child.step, child) for at, child in near]
+        if not (options := [each for each in options if each[1] < cursor]):
+            return
+        child = min(options, key=lambda each: each[:3])[3]
+        began = max(child.start, start)
+        yield child, began, min(child.end, cursor)
+        cursor = began
 
 
 def _settle(root: Span) -> None:
@@ -55,6 +66,10 @@ def _settle(root: Span) -> None:
 
     That is how a streamed answer looks: the function that opened it has long returned.
     """
+
+    def outlasts(child: Span, span: Span) -> bool:
+        return child.end > span.end and child.end > span.end + _slack(span.start, span.end)
+
     parents: dict[Span, Span] = {}
     moves = []
     spans = [root]
@@ -63,12 +78,11 @@ def _settle(root: Span) -> None:
             parents[child] = span
             if span.names_descendants and not child.names_descendants:
                 child.step, child.names_descendants = span.step, True
-            if span.end < child.end <= root.end + _slack(root):
-                holder = span
-                while child.end > holder.end + _slack(holder):
+            if outlasts(child, span) and not outlasts(child, root):
+                holder = parents[span]
+                while outlasts(child, holder):
                     holder = parents[holder]
-                if holder is not span:
-                    moves.append((child, span, holder))
+                moves.append((child, span, holder))
         spans += span.children
     for child, parent, holder in moves:
         parent.children.remove(child)

@@ -23,6 +23,8 @@ NEARLY_ALL = 0.9
 
 Key = tuple[Any, ...]
 Label = tuple[str, str]
+Means = dict[Label, tuple[float, list[str]]]
+"""Each step's mean, and the traces that have the most of it."""
 
 
 @dataclass
@@ -90,17 +92,17 @@ class _Side:
         self.rows = {group: rows.to_numpy() for group, rows in traces.groupby("group").groups.items()}
         self.amounts = steps.amounts(sample, traces)
 
-    def means(self, parts: Collection[int] | None) -> dict[int, dict[Label, tuple[float, list[str]]]]:
-        """By group and step: the mean over the traces of these parts, and those with the most of it."""
+    def means(self, parts: Collection[int] | None) -> dict[int, Means]:
+        """By group, of the traces in these parts. A group is absent if none of them has its spans."""
         traces, amounts = (
             rows if parts is None else rows[rows.part.isin(parts)] for rows in (self.traces, self.amounts)
         )
         totals = traces.groupby("group").step_weight.sum()
         amounts = amounts.assign(mean=amounts.amount * amounts.step_weight / amounts.group.map(totals))
         keys = ["group", "column", "value"]
-        found: dict[int, dict[Label, tuple[float, list[str]]]] = {}
+        found: dict[int, Means] = {each: {} for each in totals.index[totals > 0]}
         for (group, *label), mean in amounts.groupby(keys)["mean"].sum().items():
-            found.setdefault(group, {})[tuple(label)] = (mean, [])
+            found[group][tuple(label)] = (mean, [])
         largest = amounts.sort_values("amount", ascending=False, kind="stable").groupby(keys).head(EXAMPLES)
         for group, column, value, trace_id in largest[[*keys, "trace_id"]].to_numpy():
             found[group][column, value][1].append(trace_id)
@@ -142,7 +144,7 @@ class Investigation:
             finding = Finding(key, int(side.sample.counts[group, TAIL]), float(cuts[group]))
             if finding.n:
                 rows = side.rows[group]
-                finding.steps = _steps(tails.get(group, {}), typical.get(group, {}))
+                finding.steps = _steps(tails.get(group), typical.get(group))
                 found = self._search(rows).run()
                 finding.segments = [self._segment(each, side, rows, typical.get(group, {})) for each in found]
             yield finding
@@ -161,7 +163,7 @@ class Investigation:
                 each for each in self._search(rows[worse]).run() if self._grew(each, rows[worse], others)
             ]
             finding = Finding(key, int(side.sample.counts[group, TAIL]), float(cuts[worse][group]))
-            finding.steps = _steps(means[1].get(groups[1], {}), means[0].get(groups[0], {}))
+            finding.steps = _steps(means[1].get(groups[1]), means[0].get(groups[0]))
             finding.in_candidate, finding.is_clear = bool(worse), self._differ(groups)
             if finding.is_clear:
                 found += self._replaced(rows[worse], others, found)
@@ -217,7 +219,7 @@ class Investigation:
         found: Found,
         side: _Side,
         rows: np.ndarray,
-        typical: dict[Label, tuple[float, list[str]]],
+        typical: Means,
         others: np.ndarray | None = None,
     ) -> Segment:
         pick, tail = found.pick, rows[self.in_tail[rows]]
@@ -248,10 +250,10 @@ def _window(column: Column, pick: Pick) -> tuple[datetime | None, datetime | Non
     return column.window(pick.first, pick.last) if isinstance(column, Hours) else (None, None)
 
 
-def _steps(
-    means: dict[Label, tuple[float, list[str]]], references: dict[Label, tuple[float, list[str]]]
-) -> list[Step]:
+def _steps(means: Means | None, references: Means | None) -> list[Step]:
     """The largest part of the difference first. The smallest are added up in one row."""
+    if means is None or references is None:
+        return []
     nothing: tuple[float, list[str]] = (0.0, [])
     found = [
         Step(

@@ -56,11 +56,11 @@ class Sample:
             why_lot=ch.to_integer(ch.sip_hash(rows.trace_id) % _LOTS),
         )
 
-        self.counts, spans = self._count(rows)
+        self.counts, self.with_spans, spans = self._count(rows)
         self.rates = _rates(self.counts)
-        self.step_rates = np.minimum(self.rates, _step_rates(self.counts, spans, with_middle))
+        self.step_rates = np.minimum(self.rates, _step_rates(self.with_spans, spans, with_middle))
         self._rows = rows
-        self.traced = self._drawn(self.step_rates)
+        self.traced = self._drawn(self.step_rates).filter(~ibis._.only_root_kept)
         """The traces whose steps are read, as a lazy table."""
 
     def cuts(self, level: Fraction) -> list[Any]:
@@ -78,20 +78,24 @@ class Sample:
             for name in columns
         ]
         query = rows.select(
-            "trace_key", "trace_id", "trace_start_ns", "root_span_id", "why_cell", "why_lot", "why_weight",
+            "trace_key", "trace_id", "trace_start_ns", "root_span_id", "only_root_kept",
+            "why_cell", "why_lot", "why_weight",
             ch.to_float(rows.why_value).name("measured"),
             *(value.name(f"of_{name}") for name, value in zip(columns, values, strict=True)),
         )  # fmt: skip
         found = engine_of(rows).arrow(query).sort_by("trace_key").to_pandas()
         cell = found.pop("why_cell").to_numpy(int) - 1
-        weight = found.pop("why_weight") if self.population.weighted else 1.0
-        step_rate = self.step_rates.ravel()[cell]
-        is_traced = found.pop("why_lot").to_numpy() < _lots(step_rate)
+        stored = found.pop("why_weight").to_numpy(float) if self.population.weighted else 1.0
+        weight = stored / self.rates.ravel()[cell]
+        is_drawn = found.pop("why_lot").to_numpy() < _lots(self.step_rates.ravel()[cell])
+        traced = weight * (is_drawn & ~found.only_root_kept.to_numpy(bool))
+        # Those whose steps are read stand for all of their group's part.
+        scale = np.bincount(cell, weight) / np.maximum(np.bincount(cell, traced), 1e-9)
         return found.assign(
             group=cell // len(PARTS),
             part=cell % len(PARTS),
-            weight=weight / self.rates.ravel()[cell],
-            step_weight=weight * is_traced / np.where(is_traced, step_rate, 1),
+            weight=weight,
+            step_weight=traced * scale[cell],
         )
 
     @property
@@ -102,15 +106,15 @@ class Sample:
         limits = ch.constants(_lots(rates.ravel()).tolist(), "int64")
         return self._rows.filter(self._rows.why_lot < ch.element(limits, self._rows.why_cell))
 
-    def _count(self, rows: ir.Table) -> tuple[np.ndarray, np.ndarray]:
-        """The stored traces and spans of each group and part."""
-        found = aggregated(rows, [rows.why_cell], [rows.count(), rows.span_count.fill_null(1).sum()])
+    def _count(self, rows: ir.Table) -> list[np.ndarray]:
+        """Of each group and part: the stored traces, those that have their spans, and the spans."""
+        counts = [rows.count(), rows.count(where=~rows.only_root_kept), rows.span_count.fill_null(1).sum()]
+        found = aggregated(rows, [rows.why_cell], counts)
         cells, *totals = (column.to_numpy().astype(int) for column in found.columns)
-        counts, spans = (
+        return [
             np.bincount(cells - 1, total, len(self.groups) * len(PARTS)).reshape(-1, len(PARTS))
             for total in totals
-        )
-        return counts, spans
+        ]
 
 
 def _name(keys: Sequence[ir.Value]) -> ir.IntegerValue:

@@ -108,11 +108,14 @@ class Search:
             known = (cells >= 0) & (by_cell[:, 1] > 0)
             if not known.any():
                 continue
+            # Scores are often given only to slow traces. So a value must also stand out from other values.
+            wholes = [whole, by_cell[known].sum(axis=0)] if cells[0] < 0 and len(cells) > 2 else [whole]
             cells, by_cell = cells[known], by_cell[known]
             ranges = column.ranges(cells, by_cell[:, 4])
             if not (tried := len(ranges[0])):
                 continue
-            scores = self._scores(column.totals(cells, by_cell, ranges), whole)
+            totals = column.totals(cells, by_cell, ranges)
+            scores = np.min([self._scores(totals, each) for each in wholes], axis=0)
             if isinstance(column, Hours) and scores.max():
                 ranges = _runs_near(cells, *(ends[scores.argmax()] for ends in ranges))
                 scores = self._scores(column.totals(cells, by_cell, ranges), whole)

@@ -48,8 +48,8 @@ def _with_rest(found: pd.DataFrame, totals: pd.Series) -> pd.DataFrame:
 
 
 def _calls(sample: Sample) -> ir.Table:
-    calls = sample.population.snapshot.call_rows
-    calls = calls.filter(calls.trace_key.isin(sample.traced.trace_key), ~calls.is_rest)
+    calls = sample.population.snapshot.counted_calls
+    calls = calls.filter(calls.trace_key.isin(sample.traced.trace_key))
     return calls.mutate(column=calls.failed.ifelse(FAILED_CALL, MODEL), value=ch.valid_utf8(calls.model))
 
 

@@ -39,7 +39,7 @@ class Words:
 
     def segment(self, label: Label) -> str:
         if label[0] in _SEGMENTS:
-            return _SEGMENTS[label[0]].format(label[1])
+            return _SEGMENTS[label[0]].format(self.value(label))
         return f"with {label[0]} {self.value(label)}"
 
     def amount(self, amount: float) -> str:
