@@ -7,6 +7,7 @@ import typer
 from traceeval.cli.app import (
     ByOption,
     ChartOption,
+    ColumnsOption,
     ConfigOption,
     ContractsOption,
     Format,
@@ -40,6 +41,7 @@ def why(
     since: Since = None,
     until: Until = None,
     where: WhereOption = None,
+    columns: ColumnsOption = None,
     form: FormatOption = Format.table,
     chart: ChartOption = None,
     pricing: PricingOption = None,
@@ -49,10 +51,10 @@ def why(
     """The steps and segments that set a tail apart, or that account for a change."""
     if at and (on or baseline or candidate):
         raise TraceevalError("--at compares two windows. Leave out --on, --baseline and --candidate.")
-    snapshot = open_snapshot(source, since, at or until, pricing, config, contracts)
+    snapshot = open_snapshot(source, since, at or until, pricing, config, contracts, columns)
     groups, rules = by or "scenario", parse_rules(where)
     if at or on or baseline or candidate:
-        other = open_snapshot(source, at, until, pricing, config, contracts) if at else on
+        other = open_snapshot(source, at, until, pricing, config, contracts, columns) if at else on
         change = snapshot.compare(other, baseline, candidate, by=groups, metrics=metric, where=rules)
         show(change.why(tail), form, chart)
     else:

@@ -91,7 +91,7 @@ def _changed_traffic(subject: Subject, traffic: Population, last: Window) -> Ite
     if clear:
         yield "Among the requests that pass every rule but the thresholds, these changed most:"
         yield bullets(text(_told(row)) for row in clear[:MOST_TOLD])
-        yield from _accounted_for(WhyChanged(comparison, sides, None, None, clear[0]["metric"]))
+        yield from _accounted_for(comparison.why(metric=clear[0]["metric"]))
     else:
         yield "Among the requests that pass every rule but the thresholds, no change is clear."
     shown = rows

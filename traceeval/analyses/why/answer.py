@@ -13,7 +13,7 @@ from traceeval.analyses.population import Population
 from traceeval.analyses.quantiles import Level, level_name, parse_level
 from traceeval.analyses.tables import Answer, percent
 from traceeval.analyses.why import steps
-from traceeval.analyses.why.chart import draw
+from traceeval.analyses.why.chart import LEAST_SHOWN, draw
 from traceeval.analyses.why.findings import Finding, Investigation, Segment
 from traceeval.analyses.why.sample import MEDIAN, MOST_GROUPS
 from traceeval.analyses.why.wording import Words
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from traceeval.analyses.comparison import Comparison
 
 OPENING_GROUPS = 3
-LEAST_SHOWN = 0.02  # of the difference, for a step to be in the table for people
 _OF_SEGMENTS = ("tail_share", "traffic_share", "other_tail_share", "n", "p_value")
 
 
@@ -39,9 +38,7 @@ class Why(Answer):
 
     figures: ClassVar[tuple[str, str, str]] = ("typical_mean", "tail_mean", "extra")
 
-    def __init__(
-        self, population: Population, by: Columns, tail: Level, metric: str
-    ) -> None:
+    def __init__(self, population: Population, by: Columns, tail: Level, metric: str) -> None:
         self.metric, self.tail = ALIASES.get(metric, metric), level_name(level := _level(tail))
         self.sets = ("typical (up to p50)", f"tail (from {self.tail})")
         study = Investigation([population], as_list(by), self.metric, level)
@@ -83,6 +80,8 @@ class Why(Answer):
             yield vars(step) | dict(figures) | {"kind": "step", "share": share}
 
     def _notes(self, study: Investigation) -> Iterator[str]:
+        if not any(sample.groups for sample in study.samples):
+            yield f"No trace has a known {self.metric}."
         yield "These are associations, which need not be causes."
         if self.metric == LATENCY:
             yield "A step's time is what it adds along the critical path, so the steps add up to the latency."
@@ -181,7 +180,9 @@ class WhyChanged(Why):
         level = _level("p95" if tail is None else tail)
         self.metric, self.tail, self._whole = ALIASES.get(metric, metric), level_name(level), tail is None
         self.sets = ("baseline", "candidate") if self._whole else ("baseline's tail", "candidate's tail")
-        study = Investigation(comparison.sides, comparison.by, self.metric, level, as_list(comparison.on), self._whole)
+        study = Investigation(
+            comparison.sides, comparison.by, self.metric, level, as_list(comparison.on), self._whole
+        )
         lone = len({*study.samples[0].keys} ^ {*study.samples[1].keys})
         notes = [f"Groups with a value on one side only, which are left out: {lone:,}."] if lone else []
         self._answer("", comparison.by, study, list(study.of_change()), [*notes, *comparison.caveats])
@@ -206,8 +207,8 @@ def _level(tail: Level) -> Fraction:
 
 
 def _urgency(finding: Finding) -> tuple[float, bool]:
-    """Long inputs are slow and costly everywhere, so they are no news."""
+    """By the time or money in its largest segment. Long inputs are slow everywhere, so they are no news."""
     shares = (
         each.share for each in finding.segments if each.p_value is not None and each.column != "input_tokens"
     )
-    return -max(shares, default=0), not finding.is_clear
+    return -max(shares, default=0) * finding.total, not finding.is_clear

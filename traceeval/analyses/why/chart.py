@@ -13,13 +13,19 @@ from traceeval.charts.views import layer, number, word
 from traceeval.display.hiding import Label, Name
 
 MOST_GROUPS, MOST_BARS, WIDTH = 3, 5, 440
+LEAST_SHOWN = 0.02  # of the difference, for a step to be shown to people
 
 
 def draw(
-    title: str, notes: Sequence[str], findings: Sequence[Finding], words: Words, sets: Sequence[str], labels: Sequence[Label]
+    title: str,
+    notes: Sequence[str],
+    findings: Sequence[Finding],
+    words: Words,
+    sets: Sequence[str],
+    labels: Sequence[Label] = (),
 ) -> "charts.Chart":
     """`sets` name the reference and the traces asked about."""
-    drawn = [finding for finding in findings if finding.steps or finding.segments]
+    drawn = [finding for finding in findings if finding.segments or (finding.steps and finding.is_clear)]
     if not drawn:
         return views.nothing(title, "Nothing stands out.", notes, labels)
     names: list[str] = []
@@ -34,8 +40,8 @@ def draw(
         rows = pd.DataFrame([(places[name], *rest) for name, *rest in bars], columns=["g", "of", "x", "text"])
         shared: Spec = {
             "x": number("x", axis=axis | {"title": None, "tickCount": 5}, stack=None),
-            "y": views.named_rows() | {"scale": {"type": "band", "paddingInner": 0.25, "paddingOuter": 0.1}},
-            "yOffset": word("of", scale={"domain": list(keys), "paddingInner": 0.1}),
+            "y": views.named_rows(),
+            "yOffset": word("of", scale={"domain": list(keys)}),
             "tooltip": views.tips(("name", "Name"), ("of", "Traces"), ("text", "Amount")),
         }
         colours = views.colours("of", dict(zip(keys, (GREY, RED), strict=True)))
@@ -43,7 +49,12 @@ def draw(
             layer("bar", color=colours, **shared),
             layer("text", views.BESIDE | {"fontSize": 10, "color": MUTED}, text=word("text"), **shared),
         ]
-        heading_spec = {"text": {"expr": f"names[{named(heading)}]"}, "fontSize": 12, "offset": 4, "frame": "group"}
+        heading_spec = {
+            "text": {"expr": f"names[{named(heading)}]"},
+            "fontSize": 12,
+            "offset": 4,
+            "frame": "group",
+        }
         return views.single(rows, layers, 34 * len(places), WIDTH) | {"title": heading_spec}
 
     panels = []
@@ -52,6 +63,7 @@ def draw(
         bars = [
             (words.step((step.column, step.value)), key, amount, words.amount(amount))
             for step in finding.steps[:MOST_BARS]
+            if abs(step.extra) >= LEAST_SHOWN * abs(finding.extra)
             for key, amount in zip(sets, (step.reference, step.mean), strict=True)
         ]
         if bars:
@@ -65,5 +77,9 @@ def draw(
         if bars:
             panels.append(panel(f"{group}: segments", bars, {"format": ".0%"}, shares))
     cut = [f"The first {MOST_GROUPS} of {len(drawn):,} groups are shown."] if len(drawn) > MOST_GROUPS else []
-    view = {"vconcat": panels, "spacing": 18, "resolve": {"scale": {"color": "independent"}}}
+    view = {
+        "vconcat": panels,
+        "spacing": 18,
+        "resolve": {"scale": dict.fromkeys(["color", "yOffset"], "independent")},
+    }
     return charts.themed(view, title, [*cut, *notes], names, labels=labels)

@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 
 from traceeval.analyses.population import Population
-from traceeval.analyses.why.sample import SEPARATOR, Sample
+from traceeval.analyses.why.sample import Sample
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.engine import engine_of
+from traceeval.common.window import HOUR_NS
 from traceeval.display.units import format_cell
 
-HOUR_NS = 3_600 * 10**9
+SEPARATOR = "\x1f"
 # Of two columns that cut the traffic alike, the earlier is named. What a request led to is none of them.
-BUILT_IN = (
-    "prompt_version", "app_version", "scenario", "models", "user_id",
-    "route_class", "environment", "service", "input_tokens",
-)  # fmt: skip
+FIRST = ("prompt_version", "app_version", "scenario")
+OF_CALLS = {"call_models": "model", "call_providers": "provider"}
+LAST = ("user_id", "route_class", "environment", "service", "input_tokens", "session_id")
 BAND_SHARES = np.array([0.5, 0.35, 0.25, 0.15, 0.1, 0.05, 0.025, 0.01, 0.005])
 MOST_ROOTS_ALONE = 0.05  # of the traces, for a column that they all lack to be used
 RUN_LENGTHS = np.unique(np.round(1.4 ** np.arange(40)).astype(int))
@@ -152,36 +152,43 @@ class HoursOfDay(Column):
 
 def column_names(population: Population, without: Collection[str]) -> list[str]:
     """The columns of the roots to read. A team's own come before the user, who is often inside one."""
-    labels = [name for name in population.snapshot.labels if name not in BUILT_IN]
-    names = dict.fromkeys([*BUILT_IN[:4], *labels, *BUILT_IN[4:], "session_id"])
-    types = population.rows.schema()
-    return [name for name in names if name not in without and not types[name].is_temporal()]
+    names = dict.fromkeys([*FIRST, *(name for name in population.snapshot.labels if name not in LAST), *LAST])
+    return [name for name in names if name not in without]
 
 
-def providers(sample: Sample, traces: pd.DataFrame) -> pd.Series:
-    """Those of each trace's calls, as one text."""
+def with_calls(sample: Sample, traces: pd.DataFrame, without: Collection[str]) -> pd.DataFrame:
+    """Adds each trace's models and providers as one text each. A fallback is an effect, and is left out."""
+    if "models" in without:
+        return traces
     calls = sample.population.snapshot.counted_calls
-    calls = calls.filter(ch.filled(calls.provider), calls.trace_key.isin(sample.drawn.trace_key))
-    names = ch.valid_utf8(calls.provider).collect(distinct=True).sort().join(SEPARATOR)
-    found = engine_of(calls).arrow(calls.group_by("trace_key").aggregate(names=names)).to_pandas()
-    return traces[["trace_key"]].merge(found, how="left").names.set_axis(traces.index)
+    calls = calls.filter(~calls.fallback, calls.trace_key.isin(sample.drawn.trace_key))
+    lists = {
+        key: ch.valid_utf8(calls[name])
+        .collect(where=ch.filled(calls[name]), distinct=True)
+        .sort()
+        .join(SEPARATOR)
+        for key, name in OF_CALLS.items()
+    }
+    found = engine_of(calls).arrow(calls.group_by("trace_key").aggregate(**lists)).to_pandas()
+    return traces.merge(found, on="trace_key", how="left")
 
 
 def columns_of(traces: pd.DataFrame) -> list[Column]:
-    """From the columns named `of_…`, and from the time."""
+    """From the columns named `of_…`, those of the calls, and the time."""
     columns: list[Column] = []
     alone = traces.only_root_kept.to_numpy(bool)
-    for key in (key for key in traces.columns if key.startswith("of_")):
-        name, given = key.removeprefix("of_"), traces[key]
+    keys = dict.fromkeys([*(f"of_{name}" for name in FIRST), *OF_CALLS, *traces.filter(regex="^of_")])
+    for key in (key for key in keys if key in traces):
+        name, given = OF_CALLS.get(key) or key.removeprefix("of_"), traces[key]
         # A sampler keeps the spans of slow traces, so what only spans tell is known mostly in the tail.
         if alone.sum() > MOST_ROOTS_ALONE * len(alone) and (given[alone].isna() | (given[alone] == "")).all():
             continue
         is_number = given.dtype.kind in "iuf" and not name.endswith("_id")
         codes, values = pd.factorize(given, sort=is_number)
-        if name in ("models", "call providers"):
+        if key in OF_CALLS:
             sets = pd.Series(values, dtype=str).str.get_dummies(SEPARATOR)
             members = np.vstack([sets.to_numpy(bool), np.zeros(sets.shape[1], bool)])
-            columns.append(ListColumn(name.split()[-1][:-1], codes, list(sets.columns), members))
+            columns.append(ListColumn(name, codes, list(sets.columns), members))
         else:
             if given.dtype.kind == "f" and not is_number:  # whole numbers beside unknown ones
                 values = [f"{value:.15g}" for value in values]

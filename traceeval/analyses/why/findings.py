@@ -12,7 +12,7 @@ import pandas as pd
 
 from traceeval.analyses.population import Population
 from traceeval.analyses.why import steps
-from traceeval.analyses.why.columns import Column, Hours, column_names, columns_of, providers
+from traceeval.analyses.why.columns import Column, Hours, column_names, columns_of, with_calls
 from traceeval.analyses.why.evidence import effective, evidence
 from traceeval.analyses.why.sample import TAIL, TYPICAL, Sample
 from traceeval.analyses.why.segments import FALSE_ALARMS, MOST_PICKS, Found, Pick, Search
@@ -71,12 +71,15 @@ class Finding:
     n: int
     """Stored traces in the tail."""
     cut: float
+    """The value at which the tail begins."""
+    total: float = 0
+    """The sum of the tail's values."""
     steps: list[Step] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
     is_clear: bool = True
     """Whether a change is more than chance."""
     in_candidate: bool = True
-    """Whether the segments are of the candidate's tail. They are of the side whose tail is higher."""
+    """Whether the segments are of the candidate's tail. They are of the side that is higher."""
 
     @property
     def extra(self) -> float:
@@ -126,9 +129,7 @@ class Investigation:
         self.samples = [Sample(each, by, metric, level, whole) for each in populations]
         offered = [column_names(each, {*by, *without, metric}) for each in populations]
         names = [name for name in offered[0] if name in offered[-1]]
-        read = [sample.read(names) for sample in self.samples]
-        for sample, traces in zip(self.samples, read, strict=True):
-            traces["of_call providers"] = providers(sample, traces)
+        read = [with_calls(sample, sample.read(names), {*by, *without}) for sample in self.samples]
         # In one table, so that a value has the same code on both sides.
         self.traces = pd.concat([each.assign(side=n) for n, each in enumerate(read)], ignore_index=True)
         self.columns = columns_of(self.traces)
@@ -144,6 +145,7 @@ class Investigation:
             finding = Finding(key, int(side.sample.counts[group, TAIL]), float(cuts[group]))
             if finding.n:
                 rows = side.rows[group]
+                finding.total = self._tail_total(rows)
                 finding.steps = _steps(tails.get(group), typical.get(group))
                 found = self._search(rows).run()
                 finding.segments = [self._segment(each, side, rows, typical.get(group, {})) for each in found]
@@ -157,12 +159,13 @@ class Investigation:
         for key in (key for key in self.samples[1].keys if key in self.sides[0].places):
             groups = [side.places[key] for side in self.sides]
             rows = [side.rows[group] for side, group in zip(self.sides, groups, strict=True)]
-            worse = int(self._tail_mean(rows[1]) >= self._tail_mean(rows[0]))
+            worse = int(self._mean(rows[1]) >= self._mean(rows[0]))
             side, group, others = self.sides[worse], groups[worse], rows[1 - worse]
             found = [
                 each for each in self._search(rows[worse]).run() if self._grew(each, rows[worse], others)
             ]
             finding = Finding(key, int(side.sample.counts[group, TAIL]), float(cuts[worse][group]))
+            finding.total = self._tail_total(rows[worse])
             finding.steps = _steps(means[1].get(groups[1]), means[0].get(groups[0]))
             finding.in_candidate, finding.is_clear = bool(worse), self._differ(groups)
             if finding.is_clear:
@@ -174,8 +177,12 @@ class Investigation:
     def _search(self, rows: np.ndarray) -> Search:
         return Search(self.columns, rows, self.in_tail[rows], self.weights[rows], len(self.samples[-1].keys))
 
-    def _tail_mean(self, rows: np.ndarray) -> float:
-        rows = rows[self.in_tail[rows]] if self.in_tail[rows].any() else rows
+    def _tail_total(self, rows: np.ndarray) -> float:
+        return float((self.weights[rows] * self.in_tail[rows]) @ self.measured[rows])
+
+    def _mean(self, rows: np.ndarray) -> float:
+        """Of the traces that a comparison's steps are about."""
+        rows = rows[self.in_tail[rows]] if self.in_tail[rows].any() and not self.whole else rows
         return float(np.average(self.measured[rows], weights=self.weights[rows]))
 
     def _share_of(self, pick: Pick, rows: np.ndarray) -> float:

@@ -19,7 +19,6 @@ MOST_GROUPS = 1000
 MOST_TRACES = 200_000
 MOST_SPANS = 160_000
 FEWEST_DRAWN, FEWEST_WITH_STEPS = 300, 20  # of each part of a group, whatever the limits above
-SEPARATOR = "\x1f"
 _LOTS = 2**30
 
 
@@ -67,21 +66,13 @@ class Sample:
         return [group.metrics[self.metric].quantiles[level].value for group in self.groups]
 
     def read(self, columns: Sequence[str]) -> pd.DataFrame:
-        """In an order that does not depend on storage. A list is joined into one text."""
+        """In an order that does not depend on storage."""
         rows = self._drawn(self.rates)
-        values = [
-            rows[name].join(SEPARATOR)
-            if rows[name].type().is_array()
-            else ch.to_float(rows[name])
-            if rows[name].type().is_decimal()
-            else rows[name]
-            for name in columns
-        ]
         query = rows.select(
             "trace_key", "trace_id", "trace_start_ns", "root_span_id", "only_root_kept",
             "why_cell", "why_lot", "why_weight",
             ch.to_float(rows.why_value).name("measured"),
-            *(value.name(f"of_{name}") for name, value in zip(columns, values, strict=True)),
+            *(rows[name].name(f"of_{name}") for name in columns),
         )  # fmt: skip
         found = engine_of(rows).arrow(query).sort_by("trace_key").to_pandas()
         cell = found.pop("why_cell").to_numpy(int) - 1

@@ -62,7 +62,8 @@ class Words:
         if not finding.is_clear and not segments:
             return f"{opening}, there is no clear change, and nothing stands out."
         said = f"{traces} now {self._difference(finding, '')}" if finding.steps else "there is a change"
-        return f"{opening}, {said}. {segments or 'Among the segments, nothing stands out.'}"
+        said = f"{opening}, {said}" if self.by else said[0].upper() + said[1:]
+        return f"{said}. {segments or 'Among the segments, nothing stands out.'}"
 
     def evidence(self, segment: Segment, in_candidate: bool) -> str:
         said = [f"{segment.traffic_share:.1%} of traffic, {segment.tail_share:.0%} of tail"]
