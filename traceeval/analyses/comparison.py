@@ -169,7 +169,7 @@ class Comparison(Answer):
 
         With a `tail` such as "p99", the steps are those of the two sides' tails, and not of all traces.
         """
-        return WhyChanged(self, tail, metric or self.metrics[0])
+        return WhyChanged(self, self.sides, self.on, self.caveats, tail, metric or self.metrics[0])
 
     def chart(self) -> "charts.Chart":
         return _chart(self)

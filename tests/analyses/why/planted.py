@@ -106,11 +106,8 @@ class _Trace:
     def draw(self, median):
         if self.traffic.app == "rag":
             return median * self.speed * self.random.lognormvariate(0, self.traffic.spread)
-        if self.traffic.app == "pipeline":  # a gamma, with a rare stall
-            shape, stall = self.traffic.spread**-2, 4 if self.random.random() < 0.01 else 1
-            return median * self.speed * stall * self.random.gammavariate(shape, 1 / shape)
-        share = self.random.uniform(0.0001, 0.9999)  # log-logistic, which has a heavier tail
-        return median * self.speed * (share / (1 - share)) ** (0.6 * self.traffic.spread)
+        shape, stall = self.traffic.spread**-2, 4 if self.random.random() < 0.01 else 1
+        return median * self.speed * stall * self.random.gammavariate(shape, 1 / shape)
 
     def add(self, name, start, end, values, span_id=None, parent=1, failed=False):
         began = int(START.timestamp()) * 10**9 + int(start * 10**6)
@@ -152,17 +149,6 @@ class _Trace:
         now = self.add("search", start, start + self.draw(150), {"gen_ai.operation.name": "retrieval"})
         now = self.call(self.lookup(now + 1) + 1, 1000)
         self.branch(start, now)
-        return now
-
-    def agent(self, start):
-        """Turns that use two tools at once."""
-        now = start + 1
-        for _ in range(self.random.choice([1, 1, 2])):
-            now = self.call(now, 500, parent=2) + 1
-            now = max(self.lookup(now, 2), self.tool("calendar", now, self.draw(150), 2)) + 1
-        self.add("invoke_agent", start, now, {"gen_ai.operation.name": "invoke_agent"}, span_id=2)
-        now = self.call(now + 1, 700)
-        self.branch(start - 1, now)
         return now
 
     def pipeline(self, start):

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -22,9 +22,6 @@ from traceeval.common.wording import counted
 from traceeval.display.hiding import Hider
 from traceeval.display.results import MAX_SHOWN_ROWS, markdown_text
 from traceeval.errors import TraceevalError
-
-if TYPE_CHECKING:
-    from traceeval.analyses.comparison import Comparison
 
 OPENING_GROUPS = 3
 _OF_SEGMENTS = ("tail_share", "traffic_share", "other_tail_share", "n", "p_value")
@@ -173,19 +170,21 @@ class WhyChanged(Why):
 
     def __init__(
         self,
-        comparison: "Comparison",
+        comparison: Answer,
+        sides: Sequence[Population],
+        on: str | None,
+        caveats: Sequence[str],
         tail: Level | None,
         metric: str,
     ) -> None:
+        """`sides` are the baseline and the candidate. `on` is the column compared, if there is one."""
         level = _level("p95" if tail is None else tail)
         self.metric, self.tail, self._whole = ALIASES.get(metric, metric), level_name(level), tail is None
         self.sets = ("baseline", "candidate") if self._whole else ("baseline's tail", "candidate's tail")
-        study = Investigation(
-            comparison.sides, comparison.by, self.metric, level, as_list(comparison.on), self._whole
-        )
+        study = Investigation(sides, comparison.by, self.metric, level, as_list(on), self._whole)
         lone = len({*study.samples[0].keys} ^ {*study.samples[1].keys})
         notes = [f"Groups with a value on one side only, which are left out: {lone:,}."] if lone else []
-        self._answer("", comparison.by, study, list(study.of_change()), [*notes, *comparison.caveats])
+        self._answer("", comparison.by, study, list(study.of_change()), [*notes, *caveats])
         self.title = f"{metric_name(self.metric)}: what accounts for the c{comparison.title[1:]}"
         self.labels = comparison.labels
 
