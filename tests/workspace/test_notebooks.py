@@ -218,8 +218,8 @@ def test_the_demo_does_the_whole_job_and_leaks_nothing(cli):
     code, out, err = cli("demo")
     assert code == 0, err
     charts, contract, review, export, runs = (Path(line.split()[-1]) for line in out.splitlines()[:5])
-    assert len(list(charts.glob("*.png"))) == 9
-    assert len(list(runs.glob("*.ipynb"))) == 5
+    assert len(list(charts.glob("*.png"))) == 11
+    assert len(list(runs.glob("*.ipynb"))) == 6
     assert review.is_file()
     assert te.verify(export).ok
     assert te.check(contract.parent).ok

@@ -28,7 +28,7 @@ from traceeval.charts.theme import BLUE, GREY, INK, MUTED, RED
 from traceeval.charts.views import MAX_GROUPS, Groups, layer, number, word
 from traceeval.display.results import UNKNOWN, Result, keys_of
 
-LEVELS = ("p50", "p95", "p99")
+LEVELS: Levels = ("p50", "p95", "p99")
 SIDES = ("baseline", "candidate")
 HIGHER, LOWER, UNCLEAR, TOO_FEW = "higher", "lower", "no clear change", "too few traces"
 # A share of the traffic that has moved between groups, above which the pooled figures are worth a warning.

@@ -1,4 +1,6 @@
 from .folder import init as init
+from .investigating import contract_for as contract_for
+from .investigating import example_of as example_of
 from .reproducing import reproduce as reproduce
 from .session import chart_saver as chart_saver
 from .session import contracts_folder as contracts_folder

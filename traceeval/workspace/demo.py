@@ -11,6 +11,7 @@ from pathlib import Path
 from traceeval import reviews
 from traceeval.api.source import connect
 from traceeval.common.workspace import HERE
+from traceeval.demo.incident import write_incident_week
 from traceeval.demo.week import write_week
 from traceeval.errors import CheckFailed, TraceevalError
 from traceeval.workspace.folder import init, record_manifest
@@ -18,6 +19,7 @@ from traceeval.workspace.running import Run, run_notebooks
 
 NAME = "eval-support-rag-slow"
 WEEK = {"since": "2026-06-01", "until": "2026-06-08"}
+INCIDENT = {"source": "incident/traces", "since": "2026-06-08", "until": "2026-06-15"}
 PRODUCTION = {"environment": "production"}
 THRESHOLDS = {"name": NAME, "scenario": "support_rag", "latency": "p95", "cost": "p75"}
 
@@ -25,7 +27,8 @@ THRESHOLDS = {"name": NAME, "scenario": "support_rag", "latency": "p95", "cost":
 def demo(folder: Path, say: Callable[[str], None]) -> dict[str, Path]:
     """Returns where each result is."""
     say(f"Writing a week of traces to {folder / 'traces'}")
-    _write_traces(folder / "traces")
+    _write_traces(folder / "traces", write_week)
+    _write_traces(folder / INCIDENT["source"], write_incident_week)
     init(folder)
 
     root = folder.absolute()
@@ -38,10 +41,11 @@ def demo(folder: Path, say: Callable[[str], None]) -> dict[str, Path]:
     contract = HERE.contracts / f"{NAME}-v1.yml"
     export = HERE.exports / contract.stem
     drawn = {**WEEK, "where": PRODUCTION, "charts": "charts"}
+    looks = {"investigate": drawn | INCIDENT, "health": WEEK, "explore": drawn, "compare": drawn}
     # In the workspace, so that the notebooks find this snapshot and the review shows paths that hold there.
     with chdir(root), ThreadPoolExecutor(1) as pool:
+        beside = pool.submit(run, looks)  # it begins with the second week, while the first is read
         connect("traces").snapshot(WEEK["since"], WEEK["until"])
-        beside = pool.submit(run, {"health": WEEK, "explore": drawn, "compare": drawn})
         run(
             {
                 "derive": {**WEEK, **THRESHOLDS, "charts": "charts"},
@@ -64,15 +68,15 @@ def demo(folder: Path, say: Callable[[str], None]) -> dict[str, Path]:
     }
 
 
-def _write_traces(target: Path) -> None:
+def _write_traces(target: Path, write: Callable[[Path], list[Path]]) -> None:
     """Never over other traces, or among them."""
     if not target.is_dir() or not (present := [path.name for path in target.glob("[!.]*")]):
-        write_week(target)
+        write(target)
         return
     with tempfile.TemporaryDirectory(prefix="traceeval-") as scratch:
-        names = [path.name for path in write_week(Path(scratch))]
+        names = [path.name for path in write(Path(scratch))]
         same, _, _ = filecmp.cmpfiles(target, scratch, present, shallow=False)
     if len(same) < len(present):
         raise TraceevalError(f"{target} holds traces that are not the demo's. Give the demo another folder.")
     if len(same) < len(names):
-        write_week(target)
+        write(target)

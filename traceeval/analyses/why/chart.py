@@ -61,7 +61,7 @@ def draw(
     for finding in drawn[:MOST_GROUPS]:
         group = words.group(finding.key)
         bars = [
-            (words.step((step.column, step.value)), key, amount, words.amount(amount))
+            (words.step(step.label), key, amount, words.amount(amount))
             for step in finding.steps[:MOST_BARS]
             if abs(step.extra) >= LEAST_SHOWN * abs(finding.extra)
             for key, amount in zip(sets, (step.reference, step.mean), strict=True)
@@ -70,7 +70,7 @@ def draw(
             panels.append(panel(f"{group}: mean of each step", bars, views.axis(words.metric), sets))
         shares = ("share of traffic", "share of tail")
         bars = [
-            (f"{each.column} {words.value((each.column, each.value))}", key, share, f"{share:.1%}")
+            (f"{each.column} {words.value(each.label)}", key, share, f"{share:.1%}")
             for each in finding.segments[:MOST_BARS]
             for key, share in zip(shares, (each.traffic_share, each.tail_share), strict=True)
         ]

@@ -76,6 +76,7 @@ def correlations(
 def _correlation(codes: np.ndarray, strata: np.ndarray, in_tail: np.ndarray, weights: np.ndarray) -> float:
     """DerSimonian and Laird's estimate, pooled over the strata, each of which has its own rate."""
     excess = scale = 0.0
+    overall = _sensitivity(weights @ in_tail / weights.sum())
     for stratum in np.unique(strata):
         own, hits, weight = (values[strata == stratum] for values in (codes, in_tail, weights))
         rate = weight @ hits / weight.sum()
@@ -90,5 +91,14 @@ def _correlation(codes: np.ndarray, strata: np.ndarray, in_tail: np.ndarray, wei
         # A stratum with few traces in the tail, or few outside it, says little.
         say = rate * (1 - rate)
         excess += say * (spread - (len(sizes) - 1))
-        scale += say * (sizes.sum() - sizes @ sizes / sizes.sum() - (len(sizes) - 1))
+        pairs = sizes.sum() - sizes @ sizes / sizes.sum() - (len(sizes) - 1)
+        scale += say * pairs * max(1, _sensitivity(rate) / overall)
     return float(np.clip(excess / scale, 0, 1)) if scale > 1e-6 else 0.0
+
+
+def _sensitivity(rate: float) -> float:
+    """Clusters that differ alike in speed are more correlated where more traces are in the tail.
+
+    This is the factor under a probit model. It brings a slow segment's estimate back to the usual rate.
+    """
+    return float(np.exp(-(scipy.special.ndtri(rate) ** 2)) / (rate * (1 - rate)))

@@ -38,6 +38,10 @@ class Step:
     trace_ids: list[str]
 
     @property
+    def label(self) -> Label:
+        return self.column, self.value
+
+    @property
     def extra(self) -> float:
         return self.mean - self.reference
 
@@ -63,6 +67,10 @@ class Segment:
     where: dict[str, Any]
     since: datetime | None = None
     until: datetime | None = None
+
+    @property
+    def label(self) -> Label:
+        return self.column, self.value
 
 
 @dataclass

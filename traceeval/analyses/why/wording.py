@@ -80,9 +80,9 @@ class Words:
         first = finding.steps[0]
         amount = self.amount(abs(finding.extra))
         said = f"{verb} {amount} {more if finding.extra >= 0 else less}{than} on average"
-        if (first.column, first.value) == steps.UNATTRIBUTED:
+        if first.label == steps.UNATTRIBUTED:
             return f"{said}, which their spans do not account for"
-        where = self.step((first.column, first.value))
+        where = self.step(first.label)
         if abs(first.extra) > 1.005 * abs(finding.extra):
             return f"{said}; {where} alone moved by {self.amount(abs(first.extra))}"
         if abs(first.extra) >= 0.995 * abs(finding.extra):
@@ -93,14 +93,14 @@ class Words:
         if not finding.segments:
             return ""
         first = finding.segments[0]
-        said = f"Traces {self.segment((first.column, first.value))} are "
+        said = f"Traces {self.segment(first.label)} are "
         own, other = SIDES[finding.in_candidate], SIDES[not finding.in_candidate]
         if first.p_value is None:
             return f"{said}{_share(first.traffic_share)} of the {own}, and rare or absent in the {other}."
         said += f"{_share(first.traffic_share)} of the traffic and {_share(first.tail_share)} of {tail}"
         if first.other_tail_share is not None:
             said += f", against {_share(first.other_tail_share)} of the {other}'s"
-        if first.step and first.step not in [(step.column, step.value) for step in finding.steps[:1]]:
+        if first.step and first.step not in [step.label for step in finding.steps[:1]]:
             said += f"; their largest extra is in {self.step(first.step)}"
         return said + "."
 
