@@ -41,10 +41,12 @@ def demo(folder: Path, say: Callable[[str], None]) -> dict[str, Path]:
     contract = HERE.contracts / f"{NAME}-v1.yml"
     export = HERE.exports / contract.stem
     drawn = {**WEEK, "where": PRODUCTION, "charts": "charts"}
-    looks = {"investigate": drawn | INCIDENT, "health": WEEK, "explore": drawn, "compare": drawn}
     # In the workspace, so that the notebooks find this snapshot and the review shows paths that hold there.
     with chdir(root), ThreadPoolExecutor(1) as pool:
-        beside = pool.submit(run, looks)  # it begins with the second week, while the first is read
+        # This kernel begins with the second week, while the first is being read.
+        beside = pool.submit(
+            run, {"investigate": drawn | INCIDENT, "health": WEEK, "explore": drawn, "compare": drawn}
+        )
         connect("traces").snapshot(WEEK["since"], WEEK["until"])
         run(
             {

@@ -18,8 +18,7 @@ THRESHOLDS = {LATENCY: "latency", COST: "cost"}
 
 def example_of(why: Why) -> str | None:
     """A trace of the first segment, or else of the first step."""
-    found = (each.trace_ids for finding in why.findings for each in (*finding.segments, *finding.steps))
-    return next((ids[0] for ids in found if ids), None)
+    return next((ids[0] for ids in why.rows.trace_ids if ids), None)
 
 
 def contract_for(why: Why, week: Snapshot, name: str, where: Mapping[str, Any] | None = None) -> Contract:
