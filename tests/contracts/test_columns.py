@@ -75,12 +75,19 @@ def test_as_groups_and_metrics(scored):
     )
 
 
+def test_a_column_named_like_one_of_the_result_keeps_its_values(week):
+    judged = week.with_columns(SCORES.rename(columns={"passed": "verdict"}))
+    comparison = judged.compare("day", by="verdict", metrics="latency_ms", levels="p50")
+    for rows in (comparison.to_pandas(), comparison.gate().to_pandas()):
+        assert set(rows.by_verdict) == {True, False, None}
+
+
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
         (pd.concat([SCORES, SCORES[:2]]), "repeats 2 of its 80 trace_ids, in 4 of 82 rows"),
         (SCORES.assign(trace_id=range(80)), "None of the 80 trace_ids in the table is among the 100"),
-        (SCORES[:0], "None of the 0"),
+        (SCORES[:0], "no row with a trace_id"),
         (SCORES[["trace_id"]].assign(outcome=1), "outcome are taken"),
         (SCORES.drop(columns="trace_id"), "trace_id or session_id or user_id"),
         (None, "a pandas DataFrame"),
@@ -156,6 +163,7 @@ def test_commands(cli, week, monkeypatch):
         "derive", "bad", "--latency", 1, "--where", "score_lt=0.2", "--until", "2026-06-02", *columns
     )
     assert "selects 10 traces" in derived[2]
+    assert "No trace matches 40 of its 80 rows" in derived[2]
     assert "`--columns`" in cli("roll", "contracts/bad-v1.yml")[2]
     assert cli("roll", "contracts/bad-v1.yml", *columns)[:2] == (0, "contracts/bad-v2.yml\n")
 

@@ -53,7 +53,8 @@ def versus(candidate, *more):
 def test_compare_fails_only_on_a_regression(cli, source, candidate, tolerance, code, verdict):
     reports = ["--junit", "runs/j.xml", "--markdown", "runs/s.md"]
     found, out, _ = cli(*versus(candidate, "--fail-on", "higher", "--tolerance", tolerance, *reports))
-    assert (found, out.partition(".")[0]) == (code, verdict)
+    caveat = ", but 8 of 12 comparisons had too few traces" if code == 0 else ""  # rare, and p99
+    assert (found, out.partition(".")[0]) == (code, verdict + caveat)
     summary, junit = Path("runs/s.md").read_text(), Path("runs/j.xml").read_text()
     assert summary.startswith(f"### {verdict}")
     assert "too few traces to check" in summary  # the rare scenario, even when the rest pass

@@ -1,5 +1,6 @@
 """A team's own table, read as people save it."""
 
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -24,9 +25,9 @@ def saved(text, name="scores.csv"):
     "text",
     [
         f"trace_id,score,votes,thumbs_up,verdict\n{ID},0.25,-1,true,none\n007,,12,false,\n",
-        f"\ufeffJune\r\n\r\nTrace ID;Score;Votes;Thumbs Up;Verdict\r\n{ID.upper()};0,25;-1;Yes;none\r\n"
+        f"\ufeffJune\r\n\r\nTrace ID;Score;Votes;Thumbs Up;Verdict\r\n{ID.upper()};0,25;−1;Yes;none\r\n"
         "007;#DIV/0!;12;No;\r\n;;;;\r\n;Total;11;;\r\n",
-        f",traceId,score,votes,thumbsUp,verdict\n0, {ID} ,25%,−1,TRUE,none\n1,007,nan,12.0,FALSE,NULL\n",
+        f",traceId,score,votes,thumbsUp,verdict\n0, {ID} ,25%,(1),TRUE,none\n1,007,nan,12.0,FALSE,NULL\n",
     ],
 )
 def test_csv_as_people_save_it(text):
@@ -38,7 +39,15 @@ def test_other_forms_read_alike():
     frame.to_parquet("s.parquet")
     frame.to_json("s.jsonl", orient="records", lines=True)
     frame.set_index("trace_id").to_parquet("indexed.parquet")
-    for given in (frame, frame.set_index("trace_id"), "s.parquet", "indexed.parquet", Path("s.jsonl")):
+    Path("s.json").write_text(json.dumps(frame.to_dict("records"), indent=1))  # with NaN, as Python writes it
+    for given in (
+        "s.json",
+        frame,
+        frame.set_index("trace_id"),
+        "s.parquet",
+        "indexed.parquet",
+        Path("s.jsonl"),
+    ):
         assert read_keyed(given).rows.to_pylist() == ROWS
 
 
@@ -47,6 +56,8 @@ def test_ids_and_versions_stay_text():
     found = read_keyed(frame, ["trace_id", "user_id"])
     assert found.rows.to_pylist() == [{"user_id": "42", "judge_version": "1.10", "zip": "01234"}]
     assert (found.key, found.keyless) == ("user_id", 1)
+    row = {"trace_id": "a", "judge_version": "2026-06-11"}
+    assert read_keyed(saved(json.dumps(row), "s.jsonl")).rows.to_pylist() == [row]
 
 
 @pytest.mark.parametrize(
@@ -59,6 +70,9 @@ def test_ids_and_versions_stay_text():
         ("trace_id,Score,score\na,1,2\n", "s.csv", "two columns named `score`"),
         ("trace_id,score\na,1,2\n", "s.csv", "line 2"),
         ("x", "s.parquet", "cannot be read"),
+        ('{"trace_id": "a"}\n\n{"trace_id": "b",}', "s.jsonl", "line 3, is not JSON"),
+        (r'{"trace_id": "a", "why": "\ud83d"}', "s.jsonl", "`why` holds half of a character"),
+        ("[1]", "s.json", "an object for each row"),
         ("x", "s.xlsx", "Save it as"),
     ],
 )

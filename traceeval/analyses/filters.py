@@ -1,5 +1,6 @@
 """The `where` rules of a contract: their spellings, their one canonical form, and their ibis tests."""
 
+import difflib
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -141,9 +142,11 @@ class Where:
         return said | ({"any_of": [branch.written() for branch in branches]} if branches else {})
 
 
-def unknown_column(name: str, known: Iterable[str]) -> str:
+def unknown_column(name: str, known: Collection[str]) -> str:
     if name == "started_at":
         return "bound the time under `source_window`, or use `day` as a stratum"
+    if difflib.get_close_matches(name, known, cutoff=0.85):  # only a slip
+        return no_such_column(name, known)
     return (
         f"{no_such_column(name, known)} (in a contract, a label of traceeval.yml needs `labels: [{name}]`, "
         "and a joined column needs `--columns`)"

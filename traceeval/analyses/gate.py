@@ -57,9 +57,10 @@ class Verdicts(Result):
         ordered = rows.sort_values(
             "verdict", key=lambda column: column.map(_WORST_FIRST.index), kind="stable"
         )
-        super().__init__(
-            f"{self.verdict.capitalize()}. {title}", ordered.reset_index(drop=True), [said, *notes]
-        )
+        head = self.verdict.capitalize()
+        if self.ok and counts[TOO_FEW]:
+            head += f", but {counts[TOO_FEW]:,} of {len(rows):,} comparisons had too few traces"
+        super().__init__(f"{head}. {title}", ordered.reset_index(drop=True), [said, *notes])
 
     def readable(self) -> pd.DataFrame:
         shares = {name: self.rows[name].map(percent) for name in self.rows if name.startswith("share_")}

@@ -61,9 +61,10 @@ class Population:
     def metric(self, name: str) -> ir.NumericValue:
         return metrics.metric(self.rows, name, self.cost_states)
 
-    def grouped(self, by: By) -> tuple[Self, list[str]]:
-        """The same traces, on which `by` can be given as these names."""
+    def grouped(self, by: By, taken: Collection[str] = ()) -> tuple[Self, list[str]]:
+        """The same traces, on which `by` can be given as these names. The result's own are `taken`."""
         keys = parse_by(by, self.snapshot.roots)
+        keys = {f"by_{name}" if name in taken else name: key for name, key in keys.items()}
         return replace(self, keys={**self.keys, **keys}), list(keys)
 
     def groups(self, by: metrics.Columns) -> dict[str, ir.Value]:

@@ -9,7 +9,7 @@ import scipy
 
 from traceeval.analyses import regression
 from traceeval.analyses.gate import Verdicts, parse_tolerance
-from traceeval.analyses.tables import ratio
+from traceeval.analyses.tables import percent, ratio
 from traceeval.contracts.evidence import before_thresholds, evidenced_thresholds, rule_of
 from traceeval.contracts.model import Contract, load_contract
 from traceeval.contracts.rolling import priced_for
@@ -36,6 +36,11 @@ class Drift(Result):
         self.exit_code = 0 if self.ok else 1
         advice = [] if self.ok else ["Derive the contract again on new traffic; that makes its next version."]
         super().__init__(title, rows, notes + advice)
+
+    def readable(self) -> pd.DataFrame:
+        return self.rows.assign(
+            **{name: self.rows[name].map(percent) for name in self.rows if "share" in name}
+        )
 
 
 class DriftGate(Verdicts):

@@ -24,6 +24,7 @@ from traceeval.contracts.sampling import Sampling
 from traceeval.contracts.saved_last import note_saved
 from traceeval.contracts.scenarios import ScenarioSpec
 from traceeval.contracts.writing import compact_yaml
+from traceeval.display.hiding import mask_texts
 from traceeval.display.kernel import say
 from traceeval.display.units import in_units
 from traceeval.errors import TraceevalError
@@ -117,6 +118,7 @@ class Contract(Document):
     _columns: PinnedColumns | None = None
     _home: tuple[Path, ...] = ()
     _is_draft: bool = False
+    _notes: tuple[str, ...] = ()  # the snapshot's, which may name files and so stay out of the evidence
 
     @model_validator(mode="before")
     @classmethod
@@ -214,7 +216,7 @@ class Contract(Document):
         """
         copy = documents.validate(Contract, self.model_dump(exclude_unset=True) | fields, self.selection_id)
         copy._columns = self._columns if copy.columns_sha256 == self.columns_sha256 else None
-        copy._home, copy._is_draft = self._home, self._is_draft
+        copy._home, copy._is_draft, copy._notes = self._home, self._is_draft, self._notes
         return copy.priced_by(self._prices)
 
     def drafted_on(self, snapshot: SnapshotData) -> "Contract":
@@ -225,7 +227,7 @@ class Contract(Document):
         if pinned:
             pinned.refuse_personal_data()
         copy = self.changed(columns=kinds or None, columns_sha256=pinned and pinned.sha256)
-        copy._columns = pinned
+        copy._columns, copy._notes = pinned, tuple(snapshot.notes)
         return copy.priced_by(snapshot.prices).as_draft()
 
     def as_draft(self) -> Self:
@@ -346,7 +348,6 @@ class Saved:
     is_new: bool
     difference: str
     """From the version before, as a unified diff without the evidence."""
-
     summary: str
 
     def __repr__(self) -> str:
@@ -384,7 +385,7 @@ def save(contract: Contract, folder: Path) -> Saved:
     if is_new and not (folder / SCHEMA_FILE).exists():
         write_text(folder / SCHEMA_FILE, json_schema())
     changes = _difference(earlier[0], contract.changed(selection_id=path.stem)) if is_new and earlier else ""
-    return Saved(path, is_new, changes, _summary(contract))
+    return Saved(path, is_new, changes, "\n".join([_summary(contract), *mask_texts(contract._notes)]))
 
 
 def _summary(contract: Contract) -> str:

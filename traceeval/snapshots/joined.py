@@ -28,8 +28,8 @@ def with_columns(snapshot: Snapshot, columns: TableLike) -> Snapshot:
     """The same traces with your own columns, which work in `by`, `where`, metrics and contracts.
 
     Args:
-        columns: A CSV, Parquet or JSON Lines file, or a DataFrame. It has one row for each `trace_id`, or
-            else for each `session_id` or `user_id`. A trace with no row gets NULL.
+        columns: A CSV, Parquet, JSON or JSON Lines file, or a DataFrame. It has one row for each `trace_id`,
+            or else for each `session_id` or `user_id`. A trace with no row gets NULL.
 
     Examples:
         >>> scores = week.roots.select("trace_id").limit(50).execute().assign(score=0.5)
@@ -37,6 +37,8 @@ def with_columns(snapshot: Snapshot, columns: TableLike) -> Snapshot:
         50
     """
     table = read_keyed(columns, KEYS)
+    if not len(table.rows):
+        raise TraceevalError(f"{table.name} has no row with a {table.key}.")
     refuse_repeats(table)
     others = [name for name in table.rows.column_names if name != table.key]
     new = [name for name in others if name not in (*snapshot.rows.columns, *_TAKEN)]

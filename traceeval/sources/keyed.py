@@ -1,5 +1,7 @@
 """A team's own table, such as scores or feedback, with an id in each row."""
 
+import codecs
+import json
 import os
 import re
 import tempfile
@@ -7,12 +9,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 import pyarrow.parquet as pq
 
 from traceeval.common.disk import typed_path
@@ -27,6 +28,7 @@ _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?%?"
 _GROUPED = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?%?"
 _GROUPED_BY_POINTS = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+,\d+%?"
+_AS_IN_ACCOUNTS = r"^(?:\(([\d.,]+%?)\)|([\d.,]+%?)-)$"  # a negative number as (2) or 2-
 _NOT_A_VALUE = [
     *NO_VALUE,
     "inf",
@@ -54,7 +56,7 @@ class Keyed:
 
 
 def read_keyed(given: TableLike, keys: Sequence[str] = ("trace_id",)) -> Keyed:
-    """From CSV, Parquet, JSON Lines or a DataFrame. Its key is the first of `keys` that it has."""
+    """From CSV, Parquet, JSON, JSON Lines or a DataFrame. Its key is the first of `keys` that it has."""
     if isinstance(given, pd.DataFrame):
         name, frame = "The table", given.reset_index(drop=not any(given.index.names))
     elif isinstance(given, str | os.PathLike):
@@ -110,16 +112,16 @@ def _read(path: Path, keys: Sequence[str]) -> pd.DataFrame:
         raise TraceevalError(f"{path} is not a file. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise TraceevalError(f"{path} is over {MAX_BYTES >> 30} GB. Keep only the id and the values.")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json"):
-        raise TraceevalError(f"{path} is not CSV, Parquet or JSON Lines. Save it as one of those.")
-    if is_parquet(path) or path.suffix.lower() in (".jsonl", ".ndjson"):
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise TraceevalError(f"{path} is not CSV, Parquet or JSON. Save it as one of those.")
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+        return pd.DataFrame(_json_rows(path), dtype=object)
+    if is_parquet(path):
         try:
             with path.open("rb") as file:
-                rows = pq.read_table(file) if is_parquet(path) else pyarrow.json.read_json(file)
+                rows = pq.read_table(file)
         except (OSError, pa.ArrowException):
-            raise TraceevalError(
-                f"{path} cannot be read. It must be whole, and each column must hold one type."
-            ) from None
+            raise TraceevalError(f"{path} cannot be read. It must be a whole Parquet file.") from None
         return rows.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
     wanted = set(map(folded, keys))
     with ExitStack() as files:
@@ -134,6 +136,23 @@ def _read(path: Path, keys: Sequence[str]) -> pd.DataFrame:
         return table.engine.arrow(f"SELECT * FROM {table.sql()}").to_pandas()
 
 
+def _json_rows(path: Path) -> list[dict[str, Any]]:
+    """One list of objects, or an object on each line. Arrow's reader would turn text into times."""
+    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    is_list, rows = content.lstrip().startswith(b"["), []
+    for number, text in enumerate([content] if is_list else content.split(b"\n")):
+        try:
+            if text.strip():
+                found = json.loads(text, parse_float=lambda digits: digits.removesuffix(".0"))
+                rows += found if is_list else [found]
+        except (ValueError, RecursionError) as error:
+            line = number + getattr(error, "lineno", 1)
+            raise TraceevalError(f"{path}, line {line}, is not JSON. Give an object on each line.") from None
+    if not all(isinstance(row, dict) for row in rows):
+        raise TraceevalError(f"{path} must hold an object for each row, with its id and its values.")
+    return rows
+
+
 def _snake_case(name: str) -> str:
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).strip("_").lower()
 
@@ -141,7 +160,10 @@ def _snake_case(name: str) -> str:
 def _texts(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind == "f":  # pandas holds whole numbers so once one is missing
         return cells.astype("string").str.removesuffix(".0").mask(cells.isna())
-    texts = cells.astype("string").str.strip()
+    try:
+        texts = cells.astype("string").str.strip()
+    except UnicodeEncodeError:
+        raise TraceevalError(f"`{cells.name}` holds half of a character. Mend or drop that column.") from None
     return texts.mask(texts.isin(NO_TEXT))
 
 
@@ -150,7 +172,7 @@ def _typed(texts: pd.Series, origin: str, has_commas: bool, notes: list[str]) ->
     words = (
         texts.str.normalize("NFKC").str.lower().str.replace(r"[\s$]", "", regex=True).str.replace("−", "-")
     )
-    words = words.mask(words.isin(_NOT_A_VALUE))
+    words = words.mask(words.isin(_NOT_A_VALUE)).str.replace(_AS_IN_ACCOUNTS, r"-\1\2", regex=True)
     known = words.dropna()
     if len(known) and known.isin(list(_FLAGS)).all():
         return pa.array(words.map(_FLAGS), pa.bool_(), from_pandas=True)
