@@ -96,6 +96,16 @@ def test_weights_undo_a_sampler_that_keeps_the_slow_traces():
     assert not sampled.compare("app_version", "a", "b", weighted=False).gate().ok
 
 
+@pytest.mark.parametrize(("sessions", "verdict"), [(1, "too few traces"), (60, "regression")])
+def test_one_slow_conversation_is_not_a_regression(sessions, verdict):
+    traces = [trace(f"{day}-{k}", 100 + k, day=day) for day in (0, 1) for k in range(300)]
+    traces += [trace(f"s{k}", 900, day=1, root={"session.id": f"s{k % sessions}"}) for k in range(60)]
+    source = snapshot(traces).source
+    before, after = (source.snapshot(f"2026-06-0{n}", f"2026-06-0{n + 1}") for n in (1, 2))
+    assert before.compare(after, metrics="latency_ms", levels="p95").gate().verdict == verdict
+    assert after.drift(before.derive("slow", latency="p95"), fail_on="higher").verdict == verdict
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

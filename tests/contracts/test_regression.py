@@ -6,7 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import fisher_exact
 
-from benchmarks.gate import false_failures, few_values, tail_sampled, trials, whole
+from benchmarks.gate import (
+    conversations,
+    drift_trials,
+    false_failures,
+    few_values,
+    tail_sampled,
+    trials,
+    whole,
+)
 from traceeval.analyses.regression import PASSED, REGRESSION, TOO_FEW, Sample, fisher, verdicts
 
 
@@ -18,10 +26,21 @@ def test_fisher_agrees_with_scipy(a, b, c, d):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [(whole, whole), (few_values, few_values), (tail_sampled, tail_sampled), (tail_sampled, whole)],
+    [
+        (whole, whole),
+        (few_values, few_values),
+        (tail_sampled, tail_sampled),
+        (tail_sampled, whole),
+        (conversations, conversations),
+    ],
 )
 def test_unchanged_traffic_seldom_fails(old, new):
     assert false_failures(old, new, 2000, 100) <= 0.05
+
+
+@pytest.mark.parametrize("traffic", [whole, few_values, conversations])
+def test_unchanged_traffic_seldom_drifts(traffic):
+    assert false_failures(traffic, traffic, 2000, 100, drift_trials) <= 0.05
 
 
 @pytest.mark.parametrize(
@@ -35,8 +54,8 @@ def test_only_a_rise_beyond_the_tolerance_fails(factor, tolerance, verdict):
 
 
 def test_a_fixed_price_that_doubles_fails_though_nothing_lies_above_it():
-    old = Sample(np.full(1000, 1.0), np.ones(1000))
-    new = Sample(np.array([2.0] * 999 + [3.0]), np.ones(1000))
+    old = Sample.of(np.full(1000, 1.0), np.ones(1000))
+    new = Sample.of(np.array([2.0] * 999 + [3.0]), np.ones(1000))
     assert verdicts(trials(old, new)) == [REGRESSION] * 3
     assert verdicts(trials(old, old)) == [PASSED] * 3
 

@@ -23,7 +23,7 @@ from traceeval.errors import TraceevalError
 EXIT_CODES = {PASSED: 0, REGRESSION: 1, TOO_FEW: 2}
 MAX_SUMMARY_ROWS = 50
 _WORST_FIRST = [REGRESSION, TOO_FEW, NOT_KNOWN, PASSED]
-_NOTHING = Sample(np.array([]), np.array([]))
+_NOTHING = Sample.of(np.array([]), np.array([]))
 
 
 class Verdicts(Result):
@@ -116,7 +116,7 @@ class Gate(Verdicts):
         if fail_on not in ("higher", "lower"):
             raise TraceevalError(f"`fail_on` is {fail_on!r}. Use 'higher', or 'lower' for a score.")
         allowed = parse_tolerance(tolerance)
-        (old, old_partial), (new, new_partial) = (_samples(side, by, metrics) for side in sides)
+        (old, old_partial), (new, new_partial) = (samples_of(side, by, metrics) for side in sides)
         records, trials, traces, unknown = [], [], [], []
         for key in sorted({*old, *new}, key=lambda key: sides[0].place(dict(zip(by, key, strict=True)))):
             groups = [side.get(key, (0, {})) for side in (old, new)]
@@ -156,10 +156,10 @@ def parse_tolerance(given: str | float) -> float:
 
 
 def _negated(sample: Sample) -> Sample:
-    return Sample(-sample.values[::-1], sample.weights[::-1])
+    return Sample(-sample.values[::-1], sample.weights[::-1], sample.sessions[::-1])
 
 
-def _samples(
+def samples_of(
     side: Population, by: list[str], metrics: list[str]
 ) -> tuple[dict[tuple[Any, ...], tuple[float, dict[str, Sample]]], int]:
     """Each group's weight and values, and how many traces have a cost that is only partly known."""
@@ -169,14 +169,15 @@ def _samples(
         **keys,
         **values,
         trace_weight=side.weight if side.weighted else ch.per_row(1.0),
+        session_key=side.rows.session_id.notnull().ifelse(ch.hash64(side.rows.session_id.fill_null("")), 0),
         is_partial=is_partial(side.rows, side.cost_states) if COST in metrics else ch.per_row(False),
     )
     table = side.snapshot.engine.arrow(query).to_pandas(integer_object_nulls=True)
     parts = [part for _, part in table.groupby(list(keys), dropna=False)] if keys else [table]
     found = {}
     for part in parts:
-        weights = part.trace_weight.to_numpy(float)
-        samples = (Sample.of(part[column].to_numpy(float), weights) for column in values)
+        weights, sessions = part.trace_weight.to_numpy(float), part.session_key.to_numpy(np.uint64)
+        samples = (Sample.of(part[column].to_numpy(float), weights, sessions) for column in values)
         found[keys_of(part[:1], list(keys))[0] if keys else ()] = (
             float(weights.sum()),
             dict(zip(metrics, samples, strict=True)),

@@ -22,12 +22,15 @@ class Sample(NamedTuple):
 
     values: np.ndarray
     weights: np.ndarray
+    sessions: np.ndarray
+    """A number for each trace's session, or 0 if it has none."""
 
     @staticmethod
-    def of(values: np.ndarray, weights: np.ndarray) -> "Sample":
+    def of(values: np.ndarray, weights: np.ndarray, sessions: np.ndarray | None = None) -> "Sample":
         """NaN is not known, and is left out."""
         order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
-        return Sample(values[order], weights[order])
+        sessions = np.zeros(len(values), np.uint64) if sessions is None else sessions
+        return Sample(values[order], weights[order], sessions[order])
 
     def quantile(self, level: float) -> float:
         """By nearest rank, as `tails` takes it."""
@@ -75,7 +78,8 @@ def quantile_trial(old: Sample, new: Sample, level: float, tolerance: float) -> 
         )
         return float(sample.weights.sum() / (above * (1 - share) + below * share))
 
-    sizes = effective_size(old), effective_size(new)
+    repeats = design_effect([old, new], cut if takes_ties else np.nextafter(cut, math.inf))
+    sizes = effective_size(old) / repeats, effective_size(new) / repeats
     shares = [split(sample)[1].sum() / sample.weights.sum() for sample in (old, new)]
     has_risen = own > old.quantile(level)
     return Trial(
@@ -83,6 +87,26 @@ def quantile_trial(old: Sample, new: Sample, level: float, tolerance: float) -> 
         _least_p_value(1 - level, *sizes),
         is_enough(1 - level, min(sizes)),
     )
+
+
+def design_effect(sides: Sequence[Sample], cut: float) -> float:
+    """How many traces tell as much as one independent trace about the share at or above a cut.
+
+    The turns of a conversation are alike: one long session can fill a tail. This is the ratio of the
+    cluster-robust variance to the plain one. Of two sides it is for their difference, so a session that
+    is on both cancels out.
+    """
+    sessions = np.concatenate([side.sessions for side in sides])
+    if not (known := sessions != 0).any():
+        return 1
+    parts = []
+    for sign, side in zip((1, -1), sides, strict=False):
+        weights, is_above = side.weights / side.weights.sum(), side.values >= cut
+        parts.append(sign * weights * (is_above - np.average(is_above, weights=side.weights)))
+    errors = np.concatenate(parts)
+    sums = np.bincount(np.unique(sessions[known], return_inverse=True)[1], errors[known])
+    together = sums @ sums + errors[~known] @ errors[~known]
+    return max(float(together / (errors @ errors)), 1) if errors.any() else 1
 
 
 def share_trial(old: float, old_size: float, new: float, new_size: float, ratio: float) -> Trial:

@@ -1,6 +1,7 @@
 """Whether a contract's thresholds still mark the same share of new traffic."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ import pandas as pd
 import scipy
 
 from traceeval.analyses import regression
-from traceeval.analyses.gate import Verdicts, parse_tolerance
+from traceeval.analyses.gate import Verdicts, parse_tolerance, samples_of
+from traceeval.analyses.metrics import as_list
+from traceeval.analyses.population import Population
 from traceeval.analyses.tables import percent, ratio
 from traceeval.contracts.evidence import before_thresholds, evidenced_thresholds, rule_of
 from traceeval.contracts.model import Contract, load_contract
@@ -94,7 +97,10 @@ def _shares(
         )
     population = before_thresholds(contract, priced_for(contract, snapshot))
     daily = daily_shares(population, [(e.get("scenario"), e["metric"], rule_of(e).value) for e in entries])
-    pairs = [(_then(entry), Share.over(days)) for entry, days in zip(entries, daily, strict=True)]
+    pairs = []
+    for entry, days, repeats in zip(entries, daily, _design_effects(population, entries), strict=True):
+        then, now = _then(entry), Share.over(days)
+        pairs.append((replace(then, size=then.size / repeats), replace(now, size=now.size / repeats)))
     rows = pd.DataFrame(
         {
             "scenario": entry.get("scenario"),
@@ -107,6 +113,17 @@ def _shares(
         for entry, (then, now) in zip(entries, pairs, strict=True)
     )
     return f"Drift of {contract.title}, {snapshot.window}", rows, pairs, population.notes()
+
+
+def _design_effects(population: Population, entries: list[Entry]) -> list[float]:
+    """For each threshold. The evidence has no sessions, so those of the new traffic stand for both."""
+    by = ["scenario"] if any("scenario" in entry for entry in entries) else []
+    groups, _ = samples_of(population, by, as_list([entry["metric"] for entry in entries]))
+    found = (groups.get((entry.get("scenario"),) if by else ()) for entry in entries)
+    return [
+        regression.design_effect([group[1][entry["metric"]]], float(rule_of(entry).value)) if group else 1
+        for entry, group in zip(entries, found, strict=True)
+    ]
 
 
 def _ratio(tolerance: float | str) -> float:

@@ -256,11 +256,6 @@ class Contract(Document):
             )
         return PinnedColumns.find(self.columns_sha256, [*folders, *self._home] or [HERE.contracts])
 
-    def pin_columns(self, into: Path, *folders: Path) -> None:
-        """Write its joined columns to a contracts folder or an export."""
-        if pinned := self.pinned_columns(into, *folders):
-            pinned.without(forgotten.read(into, *folders)).write(into)
-
     def joined_to(self, snapshot: SnapshotData, *folders: Path) -> SnapshotData:
         """The snapshot with the contract's pinned columns."""
         pinned = self.pinned_columns(*folders)
@@ -372,13 +367,14 @@ def save(contract: Contract, folder: Path) -> Saved:
 
     refuse_future(contract.window)
     # Nothing is written unless all that it rests on is there.
-    contract.pinned_columns(folder)
+    columns = contract.pinned_columns(folder)
     if contract._is_draft:
         load_masker(contract.payload_policy_version, folder)
     with suppress(MissingPrices):  # `check` reports that
         if prices := contract.prices(folder):
             prices.pin(folder)
-    contract.pin_columns(folder)
+    if columns:
+        columns.without(forgotten.read(folder)).write(folder)
     path, is_new = versions.publish_next(folder, "", name, is_same, text, least=asked or 1)
     with suppress(PermissionError):  # in a shared workspace, the cache may be another user's
         note_saved(path)
