@@ -75,6 +75,12 @@ def test_as_groups_and_metrics(scored):
     )
 
 
+def test_why_finds_a_segment_among_them(week):
+    tiers = pd.DataFrame({"trace_id": IDS, "tier": ["small"] * 80 + ["large"] * 20})
+    rows = week.with_columns(tiers).why(tail="p80").to_pandas()
+    assert rows.query("kind == 'segment'")[["column", "value"]].iloc[0].tolist() == ["tier", "large"]
+
+
 def test_a_column_named_like_one_of_the_result_keeps_its_values(week):
     judged = week.with_columns(SCORES.rename(columns={"passed": "verdict"}))
     comparison = judged.compare("day", by="verdict", metrics="latency_ms", levels="p50")

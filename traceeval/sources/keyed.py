@@ -139,7 +139,8 @@ def _read(path: Path, keys: Sequence[str]) -> pd.DataFrame:
 def _json_rows(path: Path) -> list[dict[str, Any]]:
     """One list of objects, or an object on each line. Arrow's reader would turn text into times."""
     content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    is_list, rows = content.lstrip().startswith(b"["), []
+    is_list = content.lstrip().startswith(b"[")
+    rows: list[Any] = []
     for number, text in enumerate([content] if is_list else content.split(b"\n")):
         try:
             if text.strip():
