@@ -89,7 +89,7 @@ def test_every_public_name_describes_its_arguments_and_has_an_example_that_runs(
     monkeypatch.chdir(demo)
     names = {"te": te, "week": te.connect("traces").snapshot("2026-06-01", "2026-06-08")}
     runner = doctest.DocTestRunner()
-    for each in public_names():
+    for each in sorted(public_names(), key=lambda each: each is te.forget):  # it empties the week's cache
         text = inspect.getdoc(each)
         if inspect.isfunction(each):
             described = text + (te.Snapshot.__doc__ if "as in `Snapshot`" in text else "")

@@ -93,6 +93,8 @@ def test_nothing_of_a_user_is_left_before_or_after_the_source_drops_them(spans, 
     code, out, _ = cli("forget", "--where", "user_id=cust-7731")
     assert code == 0 and out.startswith("Forgot 5 traces")
     assert leaks() == []
+    with pytest.raises(te.TraceevalError, match="Take the snapshot again"):
+        week.tails().to_pandas()
     assert Path("contracts/forgotten.txt").read_text().split() == HERS
     assert "A table of ferrets" in Path("notebooks/mine.ipynb").read_text()
     after = te.Export(made.path)

@@ -154,6 +154,8 @@ class Engine(Backend):
             )
         if "No space left" in message or name == "NOT_ENOUGH_SPACE":
             return QueryError(f"{self.label} ran out of disk space. Free some and run it again.", name)
+        if name == "FILE_DOESNT_EXIST" and "/snapshots/" in message:
+            return QueryError("The cache was emptied, as `forget` does. Take the snapshot again.", name)
         # What follows a quote is data or SQL, and may be a payload.
         detail = re.split(r"['\n]", message.split("Exception: ", 1)[-1])[0][:200].strip()
         return QueryError(f"{self.label} refused a query ({name}): {detail}", name)
