@@ -148,7 +148,9 @@ def roll_up(delivered, prices, margin_ns):
         "synthetic_traffic": max(claims(delivered, "app.synthetic"), default=None),
         "deleted_user_data": max(claims(delivered, "app.user_data.deleted"), default=None),
         "root_input_available": any(
-            span.attributes.get("input.value") for span in spans if span is root or call_like(span)
+            span.attributes.get("input.value")
+            for span in spans
+            if span is root or call_like(span) or kind(span) == "invoke_agent"
         ),
         "sample_weight": said.get("SampleRate"),
         **{column: label(tree, root, key) for column, key in LABELS.items()},

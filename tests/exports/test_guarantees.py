@@ -136,9 +136,7 @@ def test_real_traces_export_and_verify(shared, cli):
     assert {each["trace_id"] for each in records} == {
         root["trace_id"] for roots in expected.values() for root in roots
     }
-    # That column speaks only of the root and the calls, and a record may also take a workflow's input.
-    odd = [each for each in records if (each["input"] is not None) != each["root_input_available"]]
-    assert {(each["root_name"], each["input_from"]) for each in odd} == {("crewai.session", "workflow")}
+    assert all((each["input"] is not None) == each["root_input_available"] for each in records)
     assert {each["payload_reason"] for each in records} == {None, "missing_input"}
     assert sum(bool(each["input_messages"]) for each in records) > 20
 

@@ -27,6 +27,7 @@ from traceeval.charts import views
 from traceeval.charts.theme import BLUE, GREY, INK, MUTED, RED
 from traceeval.charts.views import MAX_GROUPS, Groups, layer, number, word
 from traceeval.display.results import UNKNOWN, Result, keys_of
+from traceeval.display.units import without_unit
 
 LEVELS: Levels = ("p50", "p95", "p99")
 SIDES = ("baseline", "candidate")
@@ -216,7 +217,9 @@ def _mix_notes(mix: Result, metrics: list[str], keys: list[tuple[Any, ...]], sid
             pooled = [np.average(means[n, known[n]], weights=shares[n, known[n]]) for n in (0, 1)]
             fixed = means[:, both] @ shares[0, both]
             changes = (percent(float(ratio(after, before)) - 1, "+") for before, after in (pooled, fixed))
-            notes.append("Mean {}: {} pooled, and {} at the baseline's mix.".format(metric, *changes))
+            notes.append(
+                "Mean {}: {} pooled, and {} at the baseline's mix.".format(without_unit(metric), *changes)
+            )
     return notes
 
 

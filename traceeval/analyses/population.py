@@ -172,7 +172,7 @@ class Population:
         seen = [*environments, *(group.extras.get("environments", ()) for group in groups)]
         mixed = {name for names in seen if len(names) > 1 for name in names}
         if mixed:
-            names = listed(sorted(name or "none" for name in mixed))
+            names = listed(sorted(name or "(not set)" for name in mixed))
             notes.append(f"These figures mix environments: {names}. Filter or group by environment.")
         if self.weighted:
             notes.append("The store is sampled: figures are weighted estimates, and n counts stored traces.")

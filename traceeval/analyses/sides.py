@@ -1,5 +1,6 @@
 """The two sides of a comparison. Unless they are named, the baseline is the one that came first in time."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -105,9 +106,12 @@ def _by_column(population: Population, on: str, values: pd.DataFrame, asked: lis
 
 def _by_time(population: Population) -> Sides:
     starts = population.rows.trace_start_ns
-    first, last = population.aggregate(None, {"first": starts.min(), "last": starts.max()}).iloc[0]
-    middle = (int(first) + int(last)) // 2 // SECOND_NS * SECOND_NS
-    if middle <= first:
+    # The median, as one stray old trace would move the middle of the window.
+    totals = {"first": starts.min(), "last": starts.max(), "median": (starts // SECOND_NS).median()}
+    first, last, median = population.aggregate(None, totals).astype(object).iloc[0]
+    middle = math.ceil(median) * SECOND_NS
+    middle += SECOND_NS if middle <= first else 0
+    if middle > last:
         raise TraceevalError("These traces have one version and one start, so there is nothing to compare.")
     return Sides(
         _where(population, starts < middle),

@@ -25,6 +25,7 @@ from traceeval.errors import TraceevalError
 
 LEVELS = ("p50", "p90", "p95", "p99")
 METRICS = (LATENCY, COST)
+FIRST_TOKEN = "time_to_first_token_ms"
 POINTS = 1600  # in all curves together
 # Ten bars to a decade, whose ends are on the histogram's grid.
 BARS = np.outer(10.0 ** np.arange(-12, 8), [1, 1.26, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8]).ravel()
@@ -69,6 +70,11 @@ class Tails(Answer):
         ]
         subject = "Tails" if population.unit == "trace" else f"Tails of {population.unit}s"
         super().__init__(subject, population, by, pd.concat(blocks, axis=1), population.notes(groups))
+        # Few instrumentors record it, and a row of dashes for each model would bury the rest.
+        self._unreported = []
+        if FIRST_TOKEN in self.metrics[1:] and groups and not any(g.metrics[FIRST_TOKEN].n for g in groups):
+            self._unreported = [FIRST_TOKEN]
+            self.notes.append(f"No {population.unit} here has a time to first token.")
 
     def as_shown(self) -> pd.DataFrame:
         """Of a long table only the first rows are shown, so those are of the largest groups."""
@@ -80,6 +86,7 @@ class Tails(Answer):
     def readable(self) -> pd.DataFrame:
         """Only the highest quantile's interval, in one cell."""
         rows = self.as_shown()
+        rows = rows[~rows.metric.isin(self._unreported)]
         table = rows.loc[:, :"max"].copy()
         if self.levels:
             top = level_name(self.levels[-1])

@@ -100,7 +100,7 @@ def _changed_traffic(subject: Subject, traffic: Population, last: Window) -> Ite
         yield "The table has the clear changes, and then each p95."
     header = ["scenario", "figure", "last window", "this window", "change", "verdict"]
     yield table(header, [_cells(row) for row in shown], MOST_ROWS)
-    yield text(" ".join(comparison.safe_notes()).replace(LATENCY, "latency").replace(COST, "cost"))
+    yield text(" ".join(comparison.safe_notes()))
 
 
 def _accounted_for(why: WhyChanged) -> Iterator[str]:

@@ -53,7 +53,7 @@ def span_totals(spans: ir.Table, mapping: Mapping) -> ir.Table:
         **labels,
         span_count=spans.count(),
         failed_tool_calls=spans.count(where=is_innermost),
-        call_has_input=(spans.has_input & spans.call_like).any(),
+        has_inner_input=(spans.has_input & (spans.call_like | (spans.kind == "workflow"))).any(),
         parent_cycle=spans.in_cycle.any(),
         **{
             column: covered_ms(spans, timed & (spans.kind == kind)) for kind, column in PART_LATENCIES.items()
@@ -156,7 +156,7 @@ def from_spans(
         "completed": rows.completed.fill_null(False),
         "queue_wait_ms": rows.stated_queue_wait.fill_null(rows.queue_wait_ms),
         **{name: said(name) for name in ("eval_eligible", "synthetic_traffic", "deleted_user_data")},
-        "root_input_available": rows.root_has_input.fill_null(False) | rows.call_has_input,
+        "root_input_available": rows.root_has_input.fill_null(False) | rows.has_inner_input,
         "sample_weight": ibis.coalesce(weight * stated_weight, weight, stated_weight),
         "stated_fallback": said("fallback"),
         "states_total": rows.states_total.fill_null(False),
