@@ -5,16 +5,16 @@
 
 import doctest
 import inspect
-import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import traceeval as te
+from scripts import build_docs
+from scripts.build_docs import run
 from traceeval.charts import save_chart
 from traceeval.cli import app, load_commands
 from traceeval.masking import default_masker
@@ -22,7 +22,7 @@ from traceeval.masking import default_masker
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+STALE = "Run `python -m scripts.build_docs`."
 
 
 def program(page_text):
@@ -41,14 +41,6 @@ def program(page_text):
     )
 
 
-def run(command, folder):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("TRACEEVAL_")}
-    done = subprocess.run(
-        command, cwd=folder, env=environment | {"PATH": PATH}, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
-
-
 @pytest.fixture(scope="module")
 def finished_demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs") / "demo"
@@ -58,7 +50,9 @@ def finished_demo(tmp_path_factory):
 
 def programs():
     """Today's pages, and then those of release 0.1.0 whose examples are no longer on any."""
-    found = {program(page.read_text()) or "": page.name for page in PAGES}
+    found = {
+        program(page.read_text()) or "": page.name for page in PAGES if page not in build_docs.WITH_OUTPUT
+    }
     for section in (ROOT / "tests/released/examples-0.1.0.md").read_text().split("\n## ")[1:]:
         found.setdefault(program(section), f"0.1.0 {section.split()[0]}")
     return [pytest.param(text, id=name) for text, name in found.items() if text]
@@ -72,6 +66,15 @@ def demo(finished_demo, tmp_path):
 @pytest.mark.parametrize("text", programs())
 def test_the_examples_run(text, demo):
     run([sys.executable, "-c", text], demo)
+
+
+@pytest.mark.parametrize("page", build_docs.WITH_OUTPUT, ids=lambda page: page.name)
+def test_the_output_shown_is_what_the_examples_print(page, demo):
+    assert page.read_text() == build_docs.with_output(page.read_text(), demo), STALE
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    assert build_docs.REFERENCE.read_text() == build_docs.reference(), STALE
 
 
 def public_names():
@@ -104,10 +107,19 @@ def test_every_public_name_describes_its_arguments_and_has_an_example_that_runs(
         assert not runner.run(examples).failed, each
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def leads(path, _, heading):
+        target = page.parent / path if path else page
+        return target.exists() and (not heading or heading in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)]+)", BLOCK.sub("", page.read_text()))
+    assert [link for link in links if not leads(*link.partition("#"))] == []
 
 
 def test_the_readme_lists_every_page_and_the_docs_name_every_command():
@@ -118,5 +130,5 @@ def test_the_readme_lists_every_page_and_the_docs_name_every_command():
         command.name or command.callback.__name__.replace("_", "-") for command in app.registered_commands
     ]
     names += [group.name for group in app.registered_groups]
-    everything = "".join(page.read_text() for page in PAGES)
+    everything = "".join(page.read_text() for page in PAGES if page != build_docs.REFERENCE)
     assert [name for name in names if f"traceeval {name}" not in everything] == []
