@@ -416,14 +416,14 @@ def count_calls(tree, prices):
         said = responses[span.span_id]
         groups[tree.billing_id(span) or account_of.get(said) or said].append(span)
 
-    def filled_in(copies, inner, counted, read):
+    def filled_in(copies, inner, counted, read, zeros_last=False):
         """What the first copy says; else the sum over the other counted spans, once for each response."""
         for span in copies:
             if read(span) is not None:
                 return read(span)
         once = {
             responses[span.span_id]: read(span)
-            for span in reversed(inner)
+            for span in sorted(inner, key=lambda span: zeros_last and not read(span))[::-1]
             if span in counted and read(span) is not None
         }
         return known_sum(once.values())
@@ -433,7 +433,13 @@ def count_calls(tree, prices):
         copies = [span for span in group if span in accounts]
         inner = [span for span in group if span not in accounts]
         used = {
-            column: filled_in(copies, inner, counters, lambda span, column=column: tokens(span).get(column))
+            column: filled_in(
+                copies,
+                inner,
+                counters,
+                lambda span, column=column: tokens(span).get(column),
+                column not in COMPARED,
+            )
             for column in TOKENS
         }
         # The first copy with an amount decides. What is said after it describes some other amount.

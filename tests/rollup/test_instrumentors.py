@@ -29,6 +29,7 @@ SETUPS = [
     "openai_client+langfuse_openai",
     "langchain+openinference_langchain",
     "langchain+openinference_langchain+openinference",
+    "langchain+openllmetry_langchain",
     "langchain+langsmith",
     "langchain+langsmith+openllmetry",
     "langchain+langfuse",

@@ -241,6 +241,12 @@ CASES = {
         beside(*((call(response__id="r"), during(at, at + 50)) for at in (0, 500))),
         ONE_CALL,
     ),
+    "one response id, and a zero for what the framework does not know": (
+        beside(
+            call(response__id="r", usage__cache_read__input_tokens=0), call(response__id="r", **CACHE_READ)
+        ),
+        costs("0.0025", 1),
+    ),
     "an agent's total beside its calls, with no response id": (
         beside(agent(2000, 200), (call(), during(10, 400)), (call(), during(500, 900))),
         TWO_CALLS,

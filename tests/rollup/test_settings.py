@@ -1,5 +1,6 @@
 """What traceeval.yml changes about reading spans."""
 
+import json
 from decimal import Decimal
 from pathlib import Path
 
@@ -116,23 +117,30 @@ def test_a_mistake_is_named(text, words):
         load_settings()
 
 
-@pytest.mark.parametrize(
-    "name", ["table", "draw", "made", "replaces", "deliveries", "first_ns", "key0", "spans"]
-)
-def test_a_label_may_have_the_name_of_a_keyword_or_of_a_steps_column(name):
+def test_a_label_may_have_the_name_of_a_keyword_or_of_a_steps_column():
+    names = ["table", "draw", "made", "replaces", "deliveries", "first_ns", "key0", "spans"]
+    config = json.dumps({"labels": dict.fromkeys(names, "tenant")})
     call = {"gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 1, "gen_ai.usage.output_tokens": 1}
     spans = [span(n, 1, None, call | {"tenant": f"t{n % 2}"}) for n in range(1, 5)]
-    snapshot(spans, f"labels: {{{name}: tenant}}")  # so that the next is priced from what was kept
-    week = snapshot(
-        spans, f"labels: {{{name}: tenant}}", "models: [{model: m, input_mtok: 1, output_mtok: 1}]"
-    )
-    assert week.tails(name, metrics="cost_usd").to_pandas()[name].tolist() == ["t0", "t1"]
-    assert week.costs(name).by_model().to_pandas().calls.tolist() == [2, 2]
-    sampling = {"seed": 0, "strata": [name], "per_stratum": 1}
-    contract = week.derive("all", latency=1, where={name: "t1"}, sampling=sampling)
+    snapshot(spans, config)  # so that the next is priced from what was kept
+    week = snapshot(spans, config, "models: [{model: m, input_mtok: 1, output_mtok: 1}]")
+    for name in names:
+        assert week.tails(name, metrics="cost_usd").to_pandas()[name].tolist() == ["t0", "t1"]
+        assert week.costs(name).by_model().to_pandas().calls.tolist() == [2, 2]
+    names.remove("key0")  # an export hides what is named like a key
+    sampling = {"seed": 0, "strata": names, "per_stratum": 1}
+    contract = week.derive("all", latency=1, where=dict.fromkeys(names, "t1"), sampling=sampling)
     made = te.export(contract.changed(pricing_version=None), week.source)
-    assert made.registry()[name].tolist() == ["t1", "t1"]
-    assert made.records()[name].tolist() == ["t1"]
+    assert made.registry()[names].to_dict("list") == {name: ["t1", "t1"] for name in names}
+    assert made.records()[names].to_dict("list") == {name: ["t1"] for name in names}
+
+
+@pytest.mark.parametrize(("more", "tool_ms"), [("", None), ("attributes: {kind: $name}", 1000)])
+def test_names_can_be_ignored(more, tool_ms):
+    (row,) = roll(
+        [span(1, 1), span(1, 2, 1, name="execute_tool")], config=f"ignore: [$name]\n{more}"
+    ).values()
+    assert (row["scenario"], row["tool_latency_ms"]) == (None, tool_ms)
 
 
 @pytest.mark.parametrize("name", ["cost_usd", "day"])

@@ -119,6 +119,11 @@ def test_same_roots_and_content(server, expected, layout):
     check(server, expected, layout)
 
 
+@pytest.mark.parametrize("layout", ["json", "parquet", "langfuse-3", "signoz", "opik", "summary-csv"])
+def test_a_window_counted_back_from_the_newest_trace(server, layout):
+    assert roots(LAYOUTS[layout](server), "12h").keys() == {otlp.hex_id("free")}
+
+
 ON_SERVERS = [name for name in LAYOUTS if not name.startswith(("parquet", "summary-parquet", "summary-csv"))]
 # The JSON type was still being tried out in 24.8.
 OLDER = [

@@ -12,9 +12,9 @@ from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.relations import looked_up, repeated_keys
 from traceeval.clickhouse.steps import Steps
 from traceeval.rollup.twice import distinct_responses, told_once
-from traceeval.rollup.usage import PLACE
+from traceeval.rollup.usage import PLACE, TOTALS, detail_columns
 from traceeval.rollup.wrappers import counted_spans
-from traceeval.schema.columns import KEPT_CALLS, RARE_COUNTS, TOKENS
+from traceeval.schema.columns import KEPT_CALLS
 from traceeval.schema.values import FREE_STATES, MODEL_KINDS, first_filled, is_possible, undated
 
 _OTHER_WORK = ("retrieval", "tool", "queue")
@@ -44,7 +44,7 @@ def without_wrappers(spans: ir.Table) -> ir.Table:
 
 
 def _counts(rows: ir.Table) -> list[str]:
-    return [*TOKENS, *(name for name in RARE_COUNTS if name in rows.columns)]
+    return [*TOTALS, *detail_columns(rows)]
 
 
 def grouped_into_calls(spans: ir.Table) -> ir.Table:
@@ -91,6 +91,15 @@ def once_per_response(spans: ir.Table, crowded: ir.Table) -> ir.Table:
     Of those with one response id that are no accounts, only the first to state a thing counts.
     """
     rows = spans.filter(spans.side_key.isin(crowded.side_key))
+    # Some frameworks write 0 for a detail that they do not know, and that the client's span has.
+    of_response = ibis.window(group_by=["side_key", "response_key"])
+    is_hollow = {
+        name: ~rows.is_account & (rows[name] == 0) & (rows[name].max().over(of_response) > 0)
+        for name in detail_columns(rows)
+    }
+    rows = rows.mutate(
+        **{name: test.fill_null(False).ifelse(None, rows[name]) for name, test in is_hollow.items()}
+    )
     order = [rows.depth, rows.span_id, rows.span_key]
     so_far = ibis.cumulative_window(group_by=["side_key", "response_key"], order_by=order)
 

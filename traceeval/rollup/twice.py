@@ -6,10 +6,10 @@ import ibis.expr.types as ir
 from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.relations import looked_up
 from traceeval.clickhouse.steps import Steps
+from traceeval.rollup.usage import TOTALS
 from traceeval.schema.values import MODEL_KINDS, is_possible, undated
 
 _COMPARED = ("call_key", "span_id", "scope_key", "kind", "model", "start_ns", "end_ns", "failed", "place")
-_COUNTS = ("input_tokens", "output_tokens")
 
 
 def distinct_responses(spans: ir.Table, repeated: ir.Table) -> ir.Table:
@@ -17,7 +17,7 @@ def distinct_responses(spans: ir.Table, repeated: ir.Table) -> ir.Table:
     rows = spans.filter(spans.response_key.isin(repeated.response_key))
     # A span with no counts agrees with the one before it.
     rows = _in_bursts(rows, "response_key", may_begin="with_tokens")
-    alike = ibis.window(group_by=["response_key", *_COUNTS])
+    alike = ibis.window(group_by=["response_key", *TOTALS])
     rows = rows.mutate(first_alike=(rows.with_tokens > 0).ifelse(rows.burst.min().over(alike), rows.burst))
     call = rows.first_alike.min().over(group_by=["response_key", "burst"])
     found = looked_up(spans, rows.select("span_key", call=call), "span_key")
@@ -67,12 +67,12 @@ def _placed(calls: ir.Table) -> ir.Table:
         )
     )
     rows = rows.mutate(place=ch.to_integer(rows.place), model=undated(rows.model))
-    return rows.select("trace_key", "burst", *_COMPARED, *_COUNTS)
+    return rows.select("trace_key", "burst", *_COMPARED, *TOTALS)
 
 
 def possible_pairs(calls: ir.Table) -> ir.Table:
     """One lies within the other's time, with the same model and no count that differs."""
-    outer = calls.select("trace_key", "burst", **{f"outer_{name}": name for name in (*_COMPARED, *_COUNTS)})
+    outer = calls.select("trace_key", "burst", **{f"outer_{name}": name for name in (*_COMPARED, *TOTALS)})
     rows = calls.inner_join(outer, ["trace_key", "burst"])
     same_times = (rows.start_ns == rows.outer_start_ns) & (rows.end_ns == rows.outer_end_ns)
     # Some instrumentors name no model on a call that failed.
@@ -82,7 +82,7 @@ def possible_pairs(calls: ir.Table) -> ir.Table:
         (rows.start_ns >= rows.outer_start_ns) & (rows.end_ns <= rows.outer_end_ns),
         ~same_times | (rows.outer_span_id < rows.span_id),
         ((rows.model == rows.outer_model) & ch.filled(rows.model)) | is_unnamed,
-        *((rows[name] == rows[f"outer_{name}"]).fill_null(True) for name in _COUNTS),
+        *((rows[name] == rows[f"outer_{name}"]).fill_null(True) for name in TOTALS),
     )
     return rows.select(
         "call_key",

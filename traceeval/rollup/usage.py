@@ -5,7 +5,7 @@ import ibis.expr.types as ir
 
 from traceeval.clickhouse import functions as ch
 from traceeval.common.window import MILLISECOND_NS, SECOND_NS
-from traceeval.schema.columns import PRICE_TERMS, RARE_COUNTS
+from traceeval.schema.columns import PRICE_TERMS, RARE_COUNTS, TOKENS
 from traceeval.schema.values import lowered, parse_amount, parse_cost_state, parse_count, text_of
 from traceeval.sources.fields import CALL_FIELDS
 
@@ -31,6 +31,12 @@ PLACE = (
     "kind",
 )
 MAX_SPAN_USD = 1_000_000
+TOTALS = ("input_tokens", "output_tokens")
+
+
+def detail_columns(rows: ir.Table) -> list[str]:
+    """The other counts, such as that of cached tokens."""
+    return [name for name in (*TOKENS, *RARE_COUNTS) if name in rows.columns and name not in TOTALS]
 
 
 def call_spans(spans: ir.Table) -> ir.Table:

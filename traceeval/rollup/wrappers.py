@@ -9,12 +9,11 @@ from traceeval.clickhouse import functions as ch
 from traceeval.clickhouse.relations import looked_up
 from traceeval.clickhouse.steps import Steps
 from traceeval.rollup.trees import along_wrappers
-from traceeval.schema.columns import RARE_COUNTS, TOKENS
+from traceeval.rollup.usage import TOTALS, detail_columns
 from traceeval.schema.values import FREE_STATES, MODEL_KINDS, undated
 
 # A parent's cost and the sum of its descendants' may differ by rounding.
 _ROUNDING = Decimal("0.000001")
-_TOTALS = ("input_tokens", "output_tokens")
 
 
 def counted_spans(steps: Steps, spans: ir.Table) -> ir.Table:
@@ -80,8 +79,8 @@ def _set_apart(spans: ir.Table, apart: ir.Table) -> ir.Table:
 
 def said_only_by_wrappers(spans: ir.Table) -> ir.Table:
     """What a call lacks and the span around it says, such as the model's name. Other values are NULL."""
-    details = [name for name in (*TOKENS, *RARE_COUNTS) if name in spans.columns and name not in _TOTALS]
-    said = ("kind", "model", "provider", "price_terms", "first_token_ns", *_TOTALS, *details)
+    details = detail_columns(spans)
+    said = ("kind", "model", "provider", "price_terms", "first_token_ns", *TOTALS, *details)
     linked = spans.filter(spans.wrapper_key != 0, ~spans.is_aside)
     wrappers = spans.filter(spans.span_key.isin(linked.wrapper_key))
     rows = linked.inner_join(
