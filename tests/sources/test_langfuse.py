@@ -100,7 +100,7 @@ def test_the_newest_version_counts_wherever_an_update_moved_it(langfuse, version
                 "unpriced",
                 7,
                 None,
-                call(10),
+                call(10, gen_ai__request__model="ours"),
                 changes={"metadata_names": ["app.scenario"] * 2, "metadata_values": ["a", "b"]},
             ),
         ],
@@ -114,7 +114,7 @@ def test_the_newest_version_counts_wherever_an_update_moved_it(langfuse, version
         10,
         Decimal("0.5"),
     )
-    assert (unpriced["total_cost_usd"], unpriced["scenario"]) == (None, "b" if version == 4 else None)
+    assert (unpriced["total_cost_usd"], unpriced["scenario"]) == (None, "b" if version == 4 else "span")
 
 
 def test_a_long_run_with_a_large_prompt_fits_a_memory_limit(langfuse):

@@ -102,6 +102,8 @@ def test_a_traces_spans_on_two_shards_give_the_manifest_of_the_files(server, rea
         "events_full": (layouts.LANGFUSE_DDL["events_full"], lambda each: langfuse_row(each, 4)),
         "signoz_index_v3": (layouts.SIGNOZ_DDL, layouts.signoz_row),
     }[table]
+    # A LIMIT that is met early may reset the link to the other shard, which ends a server run by chdb.
+    server.account(user="reader", exact_rows_before_limit=1)
     other = server.spread(ddl, table)
     for shard, database in enumerate((server, other)):
         database.insert(f"{table}_local", map(row, week()[shard::2]))
@@ -137,12 +139,12 @@ def test_a_row_filter_that_comes_changes_or_goes(server):
 def test_a_mutation_that_is_only_applied_on_reading(server, change):
     layouts.write_otel(server, daily())
     url = server.url(server.account(apply_mutations_on_fly=1))
-    assert roots(url)[hex_id(1)]["scenario"]
+    assert roots(url)[hex_id(1)]["root_input_available"]
     server.run("SYSTEM STOP MERGES shop.otel_traces")
     server.run(
         f"ALTER TABLE shop.otel_traces {change} WHERE TraceId = '{hex_id(1)}' SETTINGS mutations_sync = 0"
     )
-    assert not roots(url).get(hex_id(1), {}).get("scenario")
+    assert not roots(url).get(hex_id(1), {}).get("root_input_available")
 
 
 def test_a_summarys_alias_and_a_new_column_with_a_default(server):

@@ -131,7 +131,8 @@ def test_a_traces_spans_on_different_underlying_tables(server, table):
         f"ENGINE = Merge({server.name}, '^shard_')"
     )
     assert roots(server.url()) == roots(otlp.write("week.jsonl", week()))
-    server.run(f"TRUNCATE TABLE {server.table('shard_0')}")
+    of_last = f"shard_{(len(rows) - 1) % 3}"
+    server.run(f"TRUNCATE TABLE {server.table(of_last)}")
     assert otlp.hex_id("backwards") not in roots(server.url())
 
 
@@ -233,7 +234,7 @@ def test_an_error_is_known_also_when_late_or_long(front, fault):
 
 
 def test_finished_days_outlast_a_lost_server_and_memory_limits_split_the_rest(front, monkeypatch):
-    monkeypatch.setattr("traceeval.snapshots.stores.ParquetStore.batch_spans", 7)
+    monkeypatch.setattr("traceeval.snapshots.stores.ParquetStore.batch_spans", 8)
     layouts.write_otel(front, week())
     url = front.url()
     front.fail(ROLL_UP, "unavailable", skip=1, times=100)
