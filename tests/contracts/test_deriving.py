@@ -222,8 +222,12 @@ def test_trace_text_with_personal_data_stays_out_of_the_contract(tmp_path):
 @pytest.mark.parametrize(
     ("sizes", "chosen", "said"),
     [
-        ({"eu": 2, "us": 3, None: 1}, "us", "leaves out 3 traces: those with no environment, eu."),
-        ({"staging": 3, "Prod": 1}, "Prod", "leaves out 3 traces: staging."),
+        (
+            {"eu": 2, "us": 3, None: 1},
+            "us",
+            "leaves out 3 traces that would count: those with no environment, eu.",
+        ),
+        ({"staging": 3, "Prod": 1}, "Prod", "leaves out 3 traces that would count: staging."),
         ({"staging": 1, None: 2}, None, "so all count"),
     ],
 )
@@ -237,6 +241,15 @@ def test_mixed_environments_are_chosen_from_with_a_word(sizes, chosen, said):
     assert derived.rules.written().get("environment") == chosen
     assert derived.evidence["selected"] == (sizes[chosen] if chosen else 3)
     assert said in derived.evidence["notes"][0]
+
+
+def test_each_names_the_scenarios_that_it_drops_or_keeps_whole():
+    roots = {"chat": {}, "mute": {"input.value": None}, "trial": {"deployment.environment.name": "dev"}}
+    week = snapshot(trace(name, 5, name, root=root) for name, root in roots.items())
+    notes = " ".join(week.derive("slow", scenario="each", latency="auto").evidence["notes"])
+    assert "has an input: mute." in notes
+    assert "has the chosen environment and outcome: trial." in notes
+    assert "0 keeps them all: end_to_end_latency_ms of chat." in notes
 
 
 def stock_traffic():

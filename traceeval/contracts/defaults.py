@@ -1,7 +1,7 @@
 """What `derive` chooses when it is not told. Each choice that leaves traces out adds a line to `notes`."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from traceeval.analyses.metrics import Columns, as_list
@@ -12,7 +12,7 @@ from traceeval.schema.mapping import OUTCOMES
 
 PRODUCTION = ("production", "prod")
 Seen = list[dict[str, Any]]
-"""How many `traces` have each `environment` and `outcome`."""
+"""How many `traces` have each `scenario`, `environment`, `outcome` and `root_input_available`."""
 
 
 def environments(seen: Seen, notes: list[str]) -> list[str]:
@@ -28,7 +28,7 @@ def environments(seen: Seen, notes: list[str]) -> list[str]:
         names = listed(Hider().cell("environment", name) or "those with no environment" for name in others)
         left_out = counted(sum(traces[name] for name in others), "trace")
         notes.append(
-            f"The environment is {listed(chosen)}, which leaves out {left_out}: {names}. "
+            f"The environment is {listed(chosen)}, which leaves out {left_out} that would count: {names}. "
             "Set `environment` to another, or to any."
             if chosen
             else f"No environment can be named for most traces, so all count: {names}."
@@ -42,10 +42,11 @@ def outcomes(seen: Seen, asked: Columns) -> list[str]:
     return as_list(asked) or ([*OUTCOMES, *found] if is_listable else [])
 
 
-def scenarios(population: Population, notes: list[str]) -> list[str]:
+def scenarios(population: Population, seen: Seen, with_input: Seen, notes: list[str]) -> list[str]:
     rows = population.rows
     found = population.snapshot.engine.rows(rows.aggregate(by="scenario", traces=rows.count()))
     traces = {row["scenario"]: row["traces"] for row in found if row["scenario"] is not None}
+    notes += _lost_scenarios(seen, with_input, traces)
     personal = _personal("scenario", sorted(traces))
     chosen = sorted(traces.keys() - personal.keys())
     if personal:
@@ -56,6 +57,22 @@ def scenarios(population: Population, notes: list[str]) -> list[str]:
         )
         notes.append(f"Scenarios whose names hold personal data {what}: {listed(personal.values(), 3)}.")
     return chosen
+
+
+def _lost_scenarios(seen: Seen, with_input: Seen, present: Collection[str]) -> list[str]:
+    """Notes on the scenarios that `each` does not list, as no trace of theirs is left."""
+    lost = {row["scenario"] for row in seen if row["scenario"]} - set(present)
+    lacking = lost - {row["scenario"] for row in with_input}
+    reasons = (
+        (lacking, "has an input", " To keep them, take `missing_root_input` out of `exclude`."),
+        (lost - lacking, "has the chosen environment and outcome", ""),
+    )
+    return [
+        f"These scenarios are left out, as none of their traces {reason}: "
+        f"{listed(Hider().cell('scenario', name) for name in sorted(names))}.{remedy}"
+        for names, reason, remedy in reasons
+        if names
+    ]
 
 
 def _personal(column: str, texts: Iterable[str]) -> dict[str, str]:

@@ -185,8 +185,8 @@ def derive(
     widest = Selection(contract_with({}), snapshot)
     if chosen and (unknown := widest.unknown_values().get("scenario")):
         raise TraceevalError(unknown)
-    kinds = ["environment", "outcome", "root_input_available"]
-    seen = snapshot.engine.rows(widest.rows.aggregate(by=kinds, traces=widest.rows.count()))
+    kinds = ["scenario", "environment", "outcome", "root_input_available"]
+    seen = all_seen = snapshot.engine.rows(widest.rows.aggregate(by=kinds, traces=widest.rows.count()))
     if not seen:
         widest.require_traces()
     if exclude is None and (with_input := [row for row in seen if row["root_input_available"] is not False]):
@@ -201,7 +201,7 @@ def derive(
         rules["outcome_in"] = kept
     base = Selection(contract_with({}), snapshot)
     population = Population(snapshot, base.traffic, base.contract.cost_states, snapshot.facts.weighted)
-    chosen = defaults.scenarios(population, notes) if each_scenario else chosen
+    chosen = defaults.scenarios(population, all_seen, seen, notes) if each_scenario else chosen
     if stray := named - set(chosen):
         raise TraceevalError(
             f"A threshold is given for {listed(sorted(stray))}, which is not a chosen scenario. "
@@ -218,7 +218,12 @@ def derive(
         raise TraceevalError(
             f"No trace has the scenario {listed(missing)} among those that pass.\n{base.funnel.to_text()}"
         )
-    requests = [request.settled(groups[request.scenario]) for request in requests]
+    settled = [request.settled(groups[request.scenario]) for request in requests]
+    if thin := [
+        new.subject for old, new in zip(requests, settled, strict=True) if old.is_auto and not new.level
+    ]:
+        notes.append(f"With too few traces for a quantile, 0 keeps them all: {listed(thin, 5)}.")
+    requests = settled
     _refuse_open_intervals(requests, groups)
 
     evidence = _evidence(population, base, requests, groups, combine)
