@@ -123,3 +123,12 @@ def test_an_empty_window_gets_the_dates_that_the_source_has(source):
     assert dates in repr(source.snapshot("2025-06-01", "2025-06-08").costs())
     with pytest.raises(te.TraceevalError, match=dates):
         source.snapshot("2027-01-01")
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_a_column_may_have_the_name_of_a_figure(week, question):
+    names = [*getattr(week, question)(by=None).rows.columns, "traces", "weight", "label", "g"]
+    answer = getattr(week, question)(by={name: _.scenario for name in names if name != "day"})
+    assert answer.rows.columns.is_unique
+    assert all("a" in set(answer.rows[name]) for name in answer.by if name != "day")
+    assert answer.chart().to_dict()["params"][0]["value"][0][0] in "as"

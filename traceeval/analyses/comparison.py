@@ -31,7 +31,6 @@ from traceeval.display.units import without_unit
 
 LEVELS: Levels = ("p50", "p95", "p99")
 SIDES = ("baseline", "candidate")
-COLUMNS = ("quantile", *SIDES, "change", "relative", "verdict")  # a team's column may have one of these names
 HIGHER, LOWER, UNCLEAR, TOO_FEW = "higher", "lower", "no clear change", "too few traces"
 # A share of the traffic that has moved between groups, above which the pooled figures are worth a warning.
 NOTABLE_SHIFT = 0.02

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -23,6 +23,14 @@ from traceeval.schema.columns import DETAILS
 Expression: TypeAlias = Deferred | ir.Value | Callable[[ir.Table], ir.Value]
 _One: TypeAlias = str | Expression | Mapping[str, Sequence[float] | Expression]
 By: TypeAlias = _One | Sequence[_One] | None
+# Columns that results and charts make themselves. A team's column of such a name is shown as `by_<name>`.
+_FIGURES = re.compile(
+    r"n|traces|calls|metric|mean|max|p[\d.]+(_low|_high)?|quantile|(\w+_)?share|part|slow|costly|both|verdict"
+    r"|(baseline|candidate|change|relative|spend|billed|estimated|typical|extra)(_(low|high|usd|ms|mean))?"
+    r"|(n|calls|tail|slow|costly)_(partial|unknown|typical|tail|baseline|candidate|from|ms|mean|kept|repriced)\w*"
+    r"|(mean|top|retry|what_if)_usd|kind|column|value|step|evidence|p_value"
+    r"|weight|squares|edge|least|scale|environments|g|i|j"
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,14 @@ def parse_by(by: By, origin: ir.Table) -> dict[str, Key]:
         else:
             keys[expression_text(one)] = Key(partial(_plain, one, origin))
     return keys
+
+
+def unclashing(keys: Mapping[str, Key], own: Collection[str] = ()) -> dict[str, Key]:
+    """Under names that no result has a column of. `own` are known to be free."""
+    return {
+        f"by_{name}" if _FIGURES.fullmatch(name) and name not in own else name: key
+        for name, key in keys.items()
+    }
 
 
 def grouping(rows: ir.Table, name: str) -> ir.Value:

@@ -9,7 +9,7 @@ import ibis.expr.types as ir
 
 from traceeval.analyses import metrics, scope
 from traceeval.analyses.filters import TOTAL, Where, parse_where
-from traceeval.analyses.grouping import By, bound, parse_by
+from traceeval.analyses.grouping import By, bound, parse_by, unclashing
 from traceeval.analyses.metrics import COST, KNOWN_PARTS
 from traceeval.analyses.population import Filter, Population, as_test
 from traceeval.clickhouse import functions as ch
@@ -74,7 +74,7 @@ def parts_of(traces: Population, of: str, by: By, where: Filter) -> tuple[Popula
     """With the names of `by`. A name that a trace has too, such as `input_tokens`, is the part's own."""
     snapshot, own = traces.snapshot, _OWN[of]
     origin = getattr(snapshot, of)
-    keys = parse_by(by, origin)
+    keys = unclashing(parse_by(by, origin), own)
     own_rules, test = {}, None
     if isinstance(where, Mapping):
         own_rules = {key: value for key, value in where.items() if _column(key, own)}

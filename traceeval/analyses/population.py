@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from traceeval.analyses import metrics, quantiles, scope
 from traceeval.analyses.filters import Rule, Where, parse_where
-from traceeval.analyses.grouping import By, Expression, Key, bound, grouping, parse_by
+from traceeval.analyses.grouping import By, Expression, Key, bound, grouping, parse_by, unclashing
 from traceeval.analyses.metrics import COST, KNOWN_PARTS
 from traceeval.clickhouse.engine import engine_of
 from traceeval.common.wording import listed
@@ -61,10 +61,9 @@ class Population:
     def metric(self, name: str) -> ir.NumericValue:
         return metrics.metric(self.rows, name, self.cost_states)
 
-    def grouped(self, by: By, taken: Collection[str] = ()) -> tuple[Self, list[str]]:
-        """The same traces, on which `by` can be given as these names. The result's own are `taken`."""
-        keys = parse_by(by, self.snapshot.roots)
-        keys = {f"by_{name}" if name in taken else name: key for name, key in keys.items()}
+    def grouped(self, by: By) -> tuple[Self, list[str]]:
+        """The same traces, on which `by` can be given as these names."""
+        keys = unclashing(parse_by(by, self.snapshot.roots))
         return replace(self, keys={**self.keys, **keys}), list(keys)
 
     def groups(self, by: metrics.Columns) -> dict[str, ir.Value]:

@@ -258,8 +258,7 @@ class Snapshot(SnapshotData):
             [self, on] if isinstance(on, Snapshot) else [self], key=lambda each: each.window.since
         )
         grouped = [
-            Population.of(each, where, all_traces, cost_states, weighted).grouped(by, comparison.COLUMNS)
-            for each in snapshots
+            Population.of(each, where, all_traces, cost_states, weighted).grouped(by) for each in snapshots
         ]
         populations, names = [each for each, _ in grouped], grouped[0][1]
         return comparison.Comparison(populations, column, (baseline, candidate), names, metrics, levels)

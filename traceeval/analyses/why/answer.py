@@ -50,7 +50,7 @@ class Why(Answer):
         names = ["kind", "column", "value", "share", *self.figures, *_OF_SEGMENTS, "step", "trace_ids"]
         keys = pd.DataFrame(
             [each.key for each in self.findings for _ in (*each.segments, *each.steps)],
-            columns=[f"{name}_" if name in names else name for name in as_list(by)],
+            columns=as_list(by),
             dtype=object,
         )
         rows = pd.DataFrame([row for each in self.findings for row in self._rows(each)], columns=names)
