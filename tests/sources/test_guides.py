@@ -23,6 +23,10 @@ WRITERS = {
 }
 
 
+def commands(page):
+    return re.findall(r"^\$ (.*)", (DOCS / f"{page}.md").read_text(), re.M)
+
+
 @pytest.mark.parametrize("page", WRITERS)
 def test_from_a_connection_string_to_a_verified_export(server, monkeypatch, page):
     spans = [
@@ -30,7 +34,8 @@ def test_from_a_connection_string_to_a_verified_export(server, monkeypatch, page
     ]
     WRITERS[page](server, spans)
     url = server.url(server.account().partition(":")[0])
-    for line in re.findall(r"^\$ (.*)", (DOCS / f"{page}.md").read_text(), re.M):
+    # Each page has its own way in, up to `doctor`, and then refers to the collector's.
+    for line in commands(page)[:3] + commands("collector")[3:]:
         program, *arguments = shlex.split(line)
         if program == "export":
             name, _, value = arguments[0].partition("=")
