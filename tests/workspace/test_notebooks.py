@@ -166,6 +166,20 @@ def test_explore_follows_its_scenario(where):
     assert isinstance(where, ibis.Deferred) or names["picker"].contract().where["scenario_in"] == ["b"]
 
 
+def test_explore_prices_another_model_and_corrects_a_scenario(capsys):
+    init()
+    call = {
+        "gen_ai.system": "openai",
+        "gen_ai.request.model": "gpt-4o",
+        "gen_ai.usage.input_tokens": 9,
+        "gen_ai.usage.output_tokens": 9,
+    }
+    otlp.write("traces/t.jsonl", [otlp.span("t", 1, None, {"app.scenario": "support"} | call)])
+    with pytest.raises(te.TraceevalError, match="did you mean `support`"):
+        run_cells("explore", models={"gpt-4o": "gpt-4o-mini"}, scenario="suport")
+    assert "gpt-4o-mini in place of gpt-4o" in capsys.readouterr().out
+
+
 def test_compare_chooses_the_two_newest_versions(capsys):
     init()
     versions = enumerate(("f3a", "c01", "2b7"))

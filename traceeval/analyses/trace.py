@@ -114,10 +114,10 @@ def _find(population: Population, trace_id: str | None) -> dict[str, Any]:
         # Only the id, so that the other columns are read for one trace and not for all.
         slowest = rows.select("trace_id", LATENCY).order_by(ibis.desc(LATENCY), "trace_id")
         wanted = [row["trace_id"] for row in engine.rows(slowest.limit(1))]
-        missing = "No trace passes the filters."
+        if not wanted:
+            raise TraceevalError(" ".join(population.why_empty()))
     else:
         wanted = [str(trace_id).strip(), str(trace_id).strip().lower()]
-        missing = f"No trace of {population.snapshot.window} has that id. Check it, or take a wider window."
     chosen = rows.filter(ch.is_in(rows.trace_id, wanted))
     found = engine.rows(
         chosen.select(
@@ -125,7 +125,9 @@ def _find(population: Population, trace_id: str | None) -> dict[str, Any]:
         )
     )
     if not found:
-        raise TraceevalError(missing)
+        raise TraceevalError(
+            f"No trace of {population.snapshot.window} has that id. Check it, or take a wider window."
+        )
     return min(found, key=lambda row: (wanted.index(row["trace_id"]), row["started_at"]))
 
 
