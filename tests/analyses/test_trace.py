@@ -47,7 +47,7 @@ def test_marks_the_counted_spans_and_masks_what_it_shows():
     assert "Sent to" not in repr(week.trace())
     with pytest.raises(TraceevalError, match="has that id"):
         week.trace("' OR 1")
-    with pytest.raises(TraceevalError, match="has the scenario b. There are: a"):
+    with pytest.raises(TraceevalError, match="There are: a, span"):
         week.trace(where={"scenario_in": "b"})
 
 
