@@ -26,10 +26,10 @@ _ALL_IN_PYTHON = ".to_pandas() has them all."
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 # Columns that are in the unit of their row's `metric`.
 _OF_METRIC = re.compile(r"(mean|min|max|p[\d.]+|baseline|candidate|change|threshold)(_low|_high)?")
-# Nine columns or more stand closer, to fit a laptop's window.
+# Seven columns or more stand closer, to fit a laptop's window.
 _STYLE = """<style>
 div.traceeval table :is(td, th) { font-size: 12px; padding: 0.35em 0.7em }
-div.traceeval table:has(th:nth-child(9)) :is(td, th) { padding-inline: 0.32em }
+div.traceeval table:has(th:nth-child(7)) :is(td, th) { padding-inline: 0.32em }
 div.traceeval table:has(th:nth-child(12)) :is(td, th) { font-size: 11px; padding-inline: 0.2em }
 div.traceeval table ~ p:not(:has(strong)) { font-size: 13px; margin: 0 0 0.4em }
 </style>"""
