@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 # Clocks disagree a little. A span may overrun by this share of its parent's time, or by a millisecond.
 SKEW_SHARE = 0.01
@@ -26,14 +27,25 @@ def critical_path(root: Span) -> Iterator[tuple[int, int]]:
     while waiting:
         span, start, end = waiting.pop()
         own = end - start
-        for child, began, ended in _awaited(span.children, start, end) if span.children else ():
-            waiting.append((child, began, ended))
-            own -= ended - began
+        if span.children:
+            for part in _in_turn(span.children, start, end) or _awaited(span.children, start, end):
+                waiting.append(part)
+                own -= part[2] - part[1]
         yield span.step, own
 
 
 def _slack(start: int, end: int) -> float:
     return max((end - start) * SKEW_SHARE, SKEW_NS)
+
+
+def _in_turn(children: list[Span], start: int, end: int) -> list[tuple[Span, int, int]]:
+    """All of them, if they ran one after another. That is usual, and much quicker to tell than `_awaited`."""
+    parts = []
+    for child in sorted(children, key=attrgetter("start")):
+        if not start <= child.start < child.end <= end:
+            return []
+        parts.append((child, child.start, start := child.end))
+    return parts
 
 
 def _awaited(children: list[Span], start: int, end: int) -> Iterator[tuple[Span, int, int]]:
@@ -78,7 +90,7 @@ def _settle(root: Span) -> None:
             parents[child] = span
             if span.names_descendants and not child.names_descendants:
                 child.step, child.names_descendants = span.step, True
-            if outlasts(child, span) and not outlasts(child, root):
+            if child.end > span.end and outlasts(child, span) and not outlasts(child, root):
                 holder = parents[span]
                 while outlasts(child, holder):
                     holder = parents[holder]

@@ -1,7 +1,5 @@
 """Each trace's time, money or tokens, split among its steps."""
 
-from collections import defaultdict
-
 import ibis.expr.types as ir
 import numpy as np
 import pandas as pd
@@ -65,30 +63,29 @@ def _usage(sample: Sample) -> pd.DataFrame:
 
 def _times(sample: Sample, traces: pd.DataFrame) -> pd.DataFrame:
     spans = _spans(sample)
-    codes, steps = pd.factorize(pd.MultiIndex.from_frame(spans[["column", "value"]]), sort=True)
-    columns = (spans.start_ns, spans.end_ns, codes, (spans.column != NAME) | spans.is_retrieval)
+    steps = spans.groupby(["column", "value"])
+    columns = (spans.start_ns, spans.end_ns, steps.ngroup(), (spans.column != NAME) | spans.is_retrieval)
     nodes = list(map(Span, *(column.tolist() for column in columns)))
-    by_trace = defaultdict(list)
-    for link in zip(
-        *(spans[name].tolist() for name in ("trace_key", "span_id", "parent_id")), nodes, strict=True
-    ):
-        by_trace[link[0]].append(link)
+    places = spans[["trace_key", "span_id"]].assign(place=range(len(spans)))
+    places = places.drop_duplicates(["trace_key", "span_id"])
+    roots = traces[["trace_key", "measured"]].assign(span_id=traces.root_span_id).merge(places)
+    parents = spans[["trace_key"]].assign(span_id=spans.parent_id).merge(places, how="left").place
+    # A span whose parent was lost is taken for a child of the root.
+    own_roots = spans.trace_key.map(roots.set_index("trace_key").place)
+    parents = parents.where(spans.parent_id != "").fillna(own_roots)
+    parents = parents[own_roots.notna() & (own_roots != spans.index)]
+    for child, parent in zip(parents.index.tolist(), parents.astype(int).tolist(), strict=True):
+        nodes[parent].children.append(nodes[child])
 
     lines = []
-    for key, root_id, latency in zip(
-        *(traces[name].tolist() for name in ("trace_key", "root_span_id", "measured")), strict=True
+    for key, place, latency in zip(
+        *(roots[name].tolist() for name in ("trace_key", "place", "measured")), strict=True
     ):
-        by_id = {span_id: span for _, span_id, _, span in by_trace[key]}
-        if (root := by_id.get(root_id)) is None:
-            continue
+        root = nodes[place]
         root.end = root.start + int(latency) * MILLISECOND_NS  # a latency is in whole milliseconds
-        for _, _, parent_id, span in by_trace[key]:
-            if span is not root:
-                # A span whose parent was lost is taken for a child of the root.
-                (by_id.get(parent_id, root) if parent_id else root).children.append(span)
         lines += [(key, step, time) for step, time in critical_path(root)]
     found = np.array(lines, dtype=[("trace_key", "u8"), ("step", "i8"), ("time", "i8")])
-    named = steps[found["step"]].to_frame(index=False, name=["column", "value"])
+    named = steps.size().index[found["step"]].to_frame(index=False)
     return named.assign(trace_key=found["trace_key"], amount=found["time"] / MILLISECOND_NS)
 
 
