@@ -60,7 +60,7 @@ HAND_SQL = {
 RATES = {"gpt-4o": (2.5, 10), "gpt-4o-mini": (0.15, 0.6)}
 HAND_ESTIMATES = """SELECT TraceId AS id, sum(toDecimal64(
         toInt64OrZero(SpanAttributes['gen_ai.usage.input_tokens']) * if(is_mini, 15, 250)
-        + toInt64OrZero(SpanAttributes['gen_ai.usage.output_tokens']) * if(is_mini, 60, 1000), 12))
+        + toInt64OrZero(SpanAttributes['gen_ai.usage.output_tokens']) * if(is_mini, 60, 1000), 8))
         / 100000000 AS cost
     FROM otel_traces WHERE (SpanAttributes['gen_ai.request.model'] = 'gpt-4o-mini' AS is_mini)
         OR SpanAttributes['gen_ai.request.model'] != '' GROUP BY id"""
