@@ -72,10 +72,7 @@ class Comparison(Answer):
         )
         self.on, self.sides = chosen.on, (chosen.baseline, chosen.candidate)
         by = [name for name in as_list(by) if name != self.on]
-        found = [
-            side.distributions(by, self.metrics, self.levels, {"weight": side.total_weight})
-            for side in self.sides
-        ]
+        found = chosen.distributions(by, self.metrics, self.levels)
         sides = [{tuple(group.keys.values()): group for group in groups} for groups in found]
         keys = sorted(
             {*sides[0], *sides[1]}, key=lambda key: populations[0].place(dict(zip(by, key, strict=True)))

@@ -4,12 +4,15 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 import ibis.expr.types as ir
 import pandas as pd
 
+from traceeval.analyses.grouping import Key, bound
 from traceeval.analyses.population import Population
+from traceeval.analyses.quantiles import Group
 from traceeval.analyses.scope import tally_text
 from traceeval.clickhouse import functions as ch
 from traceeval.common.window import SECOND_NS, from_nanoseconds, iso
@@ -20,6 +23,7 @@ from traceeval.errors import TraceevalError
 from traceeval.snapshots.facts import Tally
 
 VERSION_COLUMNS = ("app_version", "prompt_version")
+SIDE = "(side)"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,25 @@ class Sides:
     named: str = ""
     labels: Sequence[Label] = ()
     notes: Sequence[str] = ()
+    together: Population | None = None
+    """If both are of one snapshot: their traces, which can be grouped by `SIDE`, to be read in one pass."""
+
+    def distributions(
+        self, by: list[str], metrics: list[str], levels: Sequence[Fraction]
+    ) -> list[list[Group]]:
+        """The baseline's groups and the candidate's, each with its `weight` among the extras."""
+
+        def of(population: Population, *more: str) -> list[Group]:
+            return population.distributions(
+                [*by, *more], metrics, levels, {"weight": population.total_weight}
+            )
+
+        if self.together is None:
+            return [of(self.baseline), of(self.candidate)]
+        found: list[list[Group]] = [[], []]
+        for group in of(self.together, SIDE):
+            found[group.keys.pop(SIDE)].append(group)
+        return found
 
     @property
     def text(self) -> str:
@@ -85,9 +108,9 @@ def _by_column(population: Population, on: str, values: pd.DataFrame, asked: lis
             f"These traces have {shown or 'none'}."
         )
 
-    def side(name: str | None) -> Population:
+    def side(name: str | None) -> ir.BooleanValue:
         stored = values.stored[values.text == name].iloc[0]
-        return _where(population, ch.to_text(population.groups(on)[on]) == stored)
+        return ch.to_text(population.groups(on)[on]) == stored
 
     others = values[~values.text.isin([old, new])]
     left_out = [
@@ -101,7 +124,10 @@ def _by_column(population: Population, on: str, values: pd.DataFrame, asked: lis
     notes = [f"On neither side: {'; '.join(left_out)}."] if left_out else []
     if len(ordered) > 2 and not any(asked):
         notes.append(f"These are the two newest values of {on}. Name `baseline` and `candidate` for others.")
-    return Sides(side(old), side(new), on, f"from {on} {old} to {new}", [(on, old), (on, new)], notes)
+    sides = _parted(population, side(old), side(new))
+    return replace(
+        sides, on=on, named=f"from {on} {old} to {new}", labels=[(on, old), (on, new)], notes=notes
+    )
 
 
 def _by_time(population: Population) -> Sides:
@@ -113,9 +139,8 @@ def _by_time(population: Population) -> Sides:
     middle += SECOND_NS if middle <= first else 0
     if middle > last:
         raise TraceevalError("These traces have one version and one start, so there is nothing to compare.")
-    return Sides(
-        _where(population, starts < middle),
-        _where(population, starts >= middle),
+    return replace(
+        _parted(population, starts < middle, starts >= middle),
         named=f"from before {iso(from_nanoseconds(middle))} to after",
         notes=[
             "These traces have no two app or prompt versions, so the earlier are compared with the later."
@@ -123,6 +148,12 @@ def _by_time(population: Population) -> Sides:
     )
 
 
-def _where(population: Population, test: ir.BooleanValue) -> Population:
+def _parted(population: Population, is_old: ir.BooleanValue, is_new: ir.BooleanValue) -> Sides:
     """A side says what the whole left out, and not that it lacks the other side."""
-    return replace(population, rows=population.rows.filter(test))
+    rows = population.rows
+    baseline, candidate = (replace(population, rows=rows.filter(test)) for test in (is_old, is_new))
+    both = rows.filter(is_old | is_new)
+    side = Key(lambda kept: ch.to_integer(bound(is_new, rows, kept)))
+    return Sides(
+        baseline, candidate, together=replace(population, rows=both, keys={**population.keys, SIDE: side})
+    )

@@ -134,7 +134,7 @@ class Investigation:
     ) -> None:
         """With `whole`, a comparison's steps are of all traces, and not of the tails."""
         self.whole = whole
-        self.samples = [Sample(each, by, metric, level, whole) for each in populations]
+        self.samples = [Sample(each, by, metric, level, whole, len(populations)) for each in populations]
         offered = [column_names(each, {*by, *without, metric}) for each in populations]
         names = [name for name in offered[0] if name in offered[-1]]
         read = [with_calls(sample, sample.read(names), {*by, *without}) for sample in self.samples]

@@ -29,8 +29,15 @@ class Sample:
     """
 
     def __init__(
-        self, population: Population, by: Sequence[str], metric: str, level: Fraction, with_middle: bool
+        self,
+        population: Population,
+        by: Sequence[str],
+        metric: str,
+        level: Fraction,
+        with_middle: bool,
+        sides: int,
     ) -> None:
+        """The `sides` of a comparison share the limits on traces and spans."""
         self.population, self.metric, self.level = population, metric, level
         keys = list(population.groups(by).values())
         name = {"name": _name([key.arbitrary() for key in keys])} if keys else {}
@@ -56,8 +63,9 @@ class Sample:
         )
 
         self.counts, self.with_spans, spans = self._count(rows)
-        self.rates = _rates(self.counts)
-        self.step_rates = np.minimum(self.rates, _step_rates(self.with_spans, spans, with_middle))
+        self.rates = _rates(self.counts, MOST_TRACES // sides)
+        step_rates = _step_rates(self.with_spans, spans, with_middle, MOST_SPANS // sides)
+        self.step_rates = np.minimum(self.rates, step_rates)
         self._rows = rows
         self.traced = self._drawn(self.step_rates).filter(~ibis._.only_root_kept)
         """The traces whose steps are read, as a lazy table."""
@@ -117,16 +125,16 @@ def _lots(rates: np.ndarray) -> np.ndarray:
     return np.ceil(rates * _LOTS).astype(np.int64)
 
 
-def _rates(counts: np.ndarray) -> np.ndarray:
+def _rates(counts: np.ndarray, budget: int) -> np.ndarray:
     """The chance of each group's and part's traces to be drawn. All but the tail share one."""
     sizes = np.stack([counts[:, :TAIL].sum(axis=1), counts[:, TAIL]], axis=1)
-    most = max(_equal_share(sizes, MOST_TRACES), FEWEST_DRAWN)
+    most = max(_equal_share(sizes, budget), FEWEST_DRAWN)
     return np.minimum(1, most / np.maximum(sizes, 1))[:, [0, 0, 1]]
 
 
-def _step_rates(counts: np.ndarray, spans: np.ndarray, with_middle: bool) -> np.ndarray:
+def _step_rates(counts: np.ndarray, spans: np.ndarray, with_middle: bool, budget: int) -> np.ndarray:
     wanted = np.array([True, with_middle, True])
-    by_spans = _equal_share(spans * wanted, MOST_SPANS) / np.maximum(spans, 1)
+    by_spans = _equal_share(spans * wanted, budget) / np.maximum(spans, 1)
     return np.minimum(1, np.maximum(by_spans, FEWEST_WITH_STEPS / np.maximum(counts, 1))) * wanted
 
 
