@@ -10,7 +10,7 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-# The counting rules, analyses and contracts, in under a minute.
+# The counting rules, analyses and contracts.
 QUICK = tests/common tests/clickhouse tests/rollup tests/analyses tests/contracts \
 	--ignore tests/rollup/test_instrumentors.py --ignore tests/rollup/test_real_traces.py
 quick: .venv/.installed-dev
