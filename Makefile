@@ -10,9 +10,10 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-# The counting rules, analyses and contracts.
-QUICK = tests/common tests/clickhouse tests/rollup tests/analyses tests/contracts \
-	--ignore tests/rollup/test_instrumentors.py --ignore tests/rollup/test_real_traces.py
+# The counting rules, analyses and contracts' meaning, in under a minute.
+QUICK = $(addprefix tests/rollup/test_,calls.py dialects.py oracle.py reported_shapes.py) \
+	$(addprefix tests/analyses/test_,costs.py parts.py quantiles.py) \
+	$(addprefix tests/contracts/test_,meaning.py rules.py)
 quick: .venv/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(QUICK) $(ARGS)
 
