@@ -10,7 +10,7 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-# The counting rules, analyses and contracts' meaning, in under a minute.
+# The counting rules, analyses and contracts' meaning, in about a minute.
 QUICK = $(addprefix tests/rollup/test_,calls.py dialects.py oracle.py reported_shapes.py) \
 	$(addprefix tests/analyses/test_,costs.py parts.py quantiles.py) \
 	$(addprefix tests/contracts/test_,meaning.py rules.py)
